@@ -1,0 +1,3 @@
+from tensordbg.cli import app
+
+app(prog_name="tensordbg")

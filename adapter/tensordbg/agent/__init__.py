@@ -1,0 +1,1 @@
+"""The engine inside a process that debugpy is debugging."""

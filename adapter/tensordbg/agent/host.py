@@ -1,0 +1,169 @@
+"""Hosts the engine under debugpy: every stop, ours or Python's, goes through here."""
+
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+
+from tensordbg.agent.gate import Gate
+from tensordbg.agent.pydevd_link import Cause, Json, Pydevd
+from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import failure_of
+from tensordbg.engine.origins import running_frames
+from tensordbg.engine.stop import Stop
+
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+
+
+class _Thread(threading.local):
+    wants_next_line = False
+    last_stop_was_in_generated_code = False
+
+
+def status_of(point: Breakpoint) -> Json:
+    message = point.problem or point.remark
+    status: Json = {"id": point.id, "verified": not message}
+    if isinstance(point, LineBreakpoint):
+        status["line"] = point.line
+    return status | ({"message": message} if message else {})
+
+
+def stop_details(stop: Stop) -> Json:
+    hits = [point.id for point, _ in stop.hits]
+    return {"isNode": True, "reason": stop.reason, "description": stop.description, "hitBreakpointIds": hits}
+
+
+class DebugpyHost:
+    def __init__(self, pydevd: Pydevd, state_folder: Path) -> None:
+        self._pydevd = pydevd
+        self._thread = _Thread()
+        self.engine = Engine(self, state_folder)
+        self.gate = Gate(self.engine, pydevd)
+        # The adapter always asks debugpy for these, for the sake of errors in nodes.
+        self.stops_on_uncaught = True
+        self._guard = self.engine.guard("explaining Python stops")
+
+    def pause(self) -> None:
+        stop = self.engine.thread.stop
+        self._pause(stop_details(stop) if stop else {"reason": "step"})
+
+    def pause_at_next_line(self) -> None:
+        self._thread.wants_next_line = True
+
+    def say(self, text: str) -> None:
+        self._pydevd.send_event("output", {"category": "console", "output": f"tensordbg: {text}\n"})
+
+    def log(self, text: str) -> None:
+        self._pydevd.send_event("output", {"category": "stdout", "output": f"{text}\n"})
+
+    def breakpoint_changed(self, point: Breakpoint) -> None:
+        self._pydevd.send_event("breakpoint", {"reason": "changed", "breakpoint": status_of(point)})
+
+    def line_is_graph_code(self) -> None:
+        self.gate.withdraw()
+
+    def run_is_starting(self) -> None:
+        if point := self.gate.made_no_nodes():
+            self._pause(self._late_stop(point, "it runs a graph, so Python stops just before that run"))
+
+    def code_was_generated(self, path: str) -> None:
+        self.gate.mirror_breakpoints(path)
+
+    def is_user_file(self, path: str) -> bool:
+        is_standard = path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path
+        return not is_standard and not self._pydevd.is_filtered_out(path)
+
+    def is_project_file(self, path: str) -> bool:
+        return self._pydevd.is_project_file(path)
+
+    def is_own_file(self, path: str) -> bool:
+        return self._pydevd.is_own_file(path)
+
+    def spawn(self, work: Callable[[], None]) -> None:
+        self._pydevd.spawn(work)
+
+    def around_python_stop(
+        self, frame: FrameType, cause: Cause, error: BaseException | None, wait: Callable[[], None]
+    ) -> bool:
+        """False lets the thread go on as if it had not stopped."""
+        details: Json | None = {}
+        if cause != "other thread":
+            details = self._guard.call(self._judge, frame, cause, error)
+            if details is None and not self._guard.broken:
+                return False
+            self.engine.stop_guard.call(self.engine.set_step, None)
+        self._announce(details or {}, frame)
+        try:
+            with self.engine.looking():
+                wait()
+        finally:
+            if error:
+                self.engine.thread.stop = None
+        return True
+
+    def _judge(self, frame: FrameType, cause: Cause, error: BaseException | None) -> Json | None:
+        """What to add to the stop's event, or None if it is not to be a stop."""
+        passed = self.gate.passed_over
+        if cause != "step":
+            self.gate.withdraw()
+            return self._judge_error(frame, error, cause == "uncaught") if error else {}
+        if passed:
+            if frame is passed.frame and self.engine.positions.of(frame).statement is passed.statement:
+                return None
+            point = self.gate.made_no_nodes()
+            outcome = "it made no nodes, so Python stops just after it"
+            return self._late_stop(point, outcome) if point else None
+        generated = self.engine.positions.generated.get(frame.f_code.co_filename)
+        if generated is None:
+            return {}
+        # Step Into means the first node, whether or not this call has to trace the function first.
+        is_wanted = self._thread.last_stop_was_in_generated_code
+        return {} if is_wanted and frame.f_lineno in generated.stopping_lines() else None
+
+    def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
+        engine, details = self.engine, {}
+        advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
+        if failure := failure_of(error):
+            raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
+            live = engine.user_frames([*raised_in, *running_frames(frame)])
+            stop = engine.thread.stop = Stop(
+                failure.watch, failure.execution, failure.execution, live, error=error
+            )
+            details = stop_details(stop)
+            advice += filter(None, [failure.remark])
+        for text in advice:
+            engine.say_once(text)
+        if is_uncaught and not failure and not self.stops_on_uncaught:
+            self._pydevd.set_step_state()
+            return None
+        return details | {"advice": "\n".join(advice)}
+
+    def _late_stop(self, point: LineBreakpoint, outcome: str) -> Json:
+        self.say(
+            f"Line {point.line} of {os.path.basename(point.path)} looked like graph code, but {outcome}."
+        )
+        description = f"Paused after line {point.line}, which made no nodes"
+        return {"reason": "breakpoint", "description": description, "hitBreakpointIds": [point.id]}
+
+    def _pause(self, details: Json) -> None:
+        here = sys._getframe()
+        frame = self.engine.positions.innermost_user_frame(here) or here
+        self.gate.withdraw()
+        self._announce(details, frame)
+        with self.engine.looking():
+            self._pydevd.pause(frame)
+        if self._thread.wants_next_line:
+            self._thread.wants_next_line = False
+            self._pydevd.step_over(frame)
+
+    def _announce(self, details: Json, frame: FrameType) -> None:
+        """The adapter adds this to the `stopped` event that pydevd is about to send."""
+        self._thread.last_stop_was_in_generated_code = (
+            frame.f_code.co_filename in self.engine.positions.generated
+        )
+        self._pydevd.send_event("tensordbgStop", {"threadId": self._pydevd.thread_id(), "details": details})

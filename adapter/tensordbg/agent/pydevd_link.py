@@ -1,0 +1,370 @@
+"""Everything that we need of pydevd, debugpy's core. Its private names appear only here."""
+
+import contextlib
+import ctypes
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Literal, Protocol
+
+import pydevd
+from _pydevd_bundle import pydevd_comm_constants as codes
+from _pydevd_bundle import pydevd_constants, pydevd_extension_utils, pydevd_resolver, pydevd_xml
+from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
+from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
+from _pydevd_bundle.pydevd_api import PyDevdAPI
+from _pydevd_bundle.pydevd_breakpoints import FunctionBreakpoint, LineBreakpoint
+from _pydevd_bundle.pydevd_extension_api import StrPresentationProvider, TypeResolveProvider
+from _pydevd_bundle.pydevd_io import redirect_stream_to_pydb_io_messages_context
+from _pydevd_bundle.pydevd_net_command import NetCommand
+from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
+from _pydevd_bundle.pydevd_safe_repr import SafeRepr
+from _pydevd_bundle.pydevd_save_locals import update_globals_and_locals
+from _pydevd_bundle.pydevd_suspended_frames import _ObjectVariable
+from _pydevd_bundle.pydevd_thread_lifecycle import resume_threads
+from _pydevd_bundle.pydevd_utils import ScopeRequest, convert_dap_log_message_to_expression
+
+Json = dict[str, Any]
+StepState = tuple[int, int, FrameType | None]
+Cause = Literal["step", "breakpoint", "raised", "uncaught", "other thread"]
+
+_STEPS_INTO = (codes.CMD_STEP_INTO, codes.CMD_STEP_INTO_MY_CODE, codes.CMD_STEP_INTO_COROUTINE)
+_STEPS_OVER = (codes.CMD_STEP_OVER, codes.CMD_STEP_OVER_MY_CODE)
+_STEPS_OUT = (codes.CMD_STEP_RETURN, codes.CMD_STEP_RETURN_MY_CODE)
+_CAUSES: dict[int, Cause] = {
+    **dict.fromkeys((*_STEPS_INTO, *_STEPS_OVER, *_STEPS_OUT), "step"),
+    codes.CMD_STEP_CAUGHT_EXCEPTION: "raised",
+    codes.CMD_ADD_EXCEPTION_BREAK: "uncaught",
+    codes.CMD_THREAD_SUSPEND: "other thread",
+}
+
+
+class Presenter(Protocol):
+    def handles(self, kind: type) -> bool: ...
+
+    def has_rows(self, kind: type) -> bool: ...
+
+    def describe(self, value: object, for_clipboard: bool) -> str: ...
+
+    def rows(self, value: object) -> Sequence[tuple[str, object, str | None]]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class PythonBreakpoint:
+    """One of pydevd's, which has just been reached."""
+
+    line: int | None
+    function: str | None
+    # Applies its condition and hit count as debugpy does, and prints it if it is a logpoint.
+    should_stop: Callable[[], bool]
+
+
+class Pydevd:
+    def __init__(self, own_folder: str) -> None:
+        self._db = db = pydevd.get_global_debugger()
+        self._wait = db.do_wait_suspend
+        # Otherwise each reply waits 40 ms for the acknowledgement of its header.
+        db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        is_untraced = db.dont_trace_external_files
+        db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
+        db.clear_dont_trace_start_end_patterns_caches()
+
+    # Messages.
+
+    def send_event(self, event: str, body: Json) -> None:
+        self._send({"type": "event", "event": event, "body": body})
+
+    def serve(self, key: str, handle: Callable[[Json], object]) -> None:
+        """Answers each `evaluate` that has `key`: the one request for which debugpy does not block.
+
+        A call with a `thread`, a `frame` or a `reference` runs on the stopped thread that it is of.
+        """
+        evaluate = PyDevJsonCommandProcessor.on_evaluate_request
+
+        def answer(_db: object, seq: int, call: Json) -> None:
+            try:
+                body = {"value": handle(call)}
+            except (Exception, KeyboardInterrupt, SystemExit) as error:
+                body = {"error": f"{type(error).__name__}: {error}"}
+            self._reply(seq, body)
+
+        def on_evaluate(processor: object, db: Any, request: Any) -> object:
+            call = request.arguments.kwargs.get(key)
+            if call is None:
+                return evaluate(processor, db, request)
+            if not call.keys() & {"thread", "frame", "reference"}:
+                answer(db, request.seq, call)
+            elif thread := self._stopped_thread(call):
+                db.post_method_as_internal_command(thread, answer, request.seq, call)
+            else:
+                self._reply(request.seq, {"error": "The thread is not stopped."})
+            return None
+
+        PyDevJsonCommandProcessor.on_evaluate_request = on_evaluate
+
+    def _reply(self, seq: int, body: Json) -> None:
+        reply = {"type": "response", "command": "evaluate", "request_seq": seq, "success": True}
+        self._send(reply | {"body": body})
+
+    def _send(self, message: Json) -> None:
+        if writer := self._db.writer:
+            writer.add_command(NetCommand(codes.CMD_RETURN, 0, message, is_json=True))
+
+    def _stopped_thread(self, call: Json) -> str | None:
+        frames = self._db.suspended_frames_manager
+        with contextlib.suppress(KeyError):
+            if "thread" in call:
+                thread = BaseSchema._translate_id_from_dap(call["thread"])
+                return thread if frames.get_frame_tracker(thread) else None
+            reference = _reference(call.get("frame") or call["reference"])[0]
+            return frames.get_thread_id_for_variable_reference(reference)  # type: ignore[no-any-return]
+        return None
+
+    # Files.
+
+    def is_own_file(self, path: str) -> bool:
+        return bool(self._db.get_file_type(PyDevdAPI._DummyFrame(path)) == self._db.PYDEV_FILE)
+
+    def is_project_file(self, path: str) -> bool:
+        return not self.is_own_file(path) and self._db.in_project_roots_filename_uncached(path)
+
+    def is_filtered_out(self, path: str) -> bool:
+        """By `justMyCode` or `rules`."""
+        frame = PyDevdAPI._DummyFrame(path)
+        return bool(self._db.is_files_filter_enabled and self._db.apply_files_filter(frame, path, False))
+
+    # Threads and stops.
+
+    def thread_id(self) -> int:
+        return int(BaseSchema._translate_id_to_dap(_current_thread_id()))
+
+    def spawn(self, work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work, name="tensordbg", daemon=True)
+        vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
+        thread.start()
+
+    def pause(self, frame: FrameType) -> None:
+        """Stops here and now; `debugpy.breakpoint()` would wait for the next line of user code."""
+        thread = threading.current_thread()
+        if self._db.pydb_disposed:
+            return
+        with _as_if_tracing():
+            set_additional_thread_info(thread)
+            self._db.notify_thread_created(_current_thread_id(), thread)
+            self._db.set_suspend(thread, codes.CMD_SET_BREAK)
+            self._wait(thread, frame, "line", None)
+
+    def intercept_stops(
+        self, around: Callable[[FrameType, Cause, BaseException | None, Callable[[], None]], bool]
+    ) -> None:
+        """`around` gets each stop of pydevd's own, and either waits or returns False to go on."""
+
+        def wait(thread: Any, frame: FrameType, event: str, arg: Any, *args: Any, **kwargs: Any) -> None:
+            error = arg[1] if event == "exception" and arg else None
+            cause = _CAUSES.get(thread.stop_reason, "breakpoint")
+            if not around(
+                frame, cause, error, lambda: self._wait(thread, frame, event, arg, *args, **kwargs)
+            ):
+                resume_threads("*", except_thread=thread)
+                thread.additional_info.pydev_state = pydevd_constants.STATE_RUN
+                thread.additional_info.update_stepping_info()
+
+        self._db.do_wait_suspend = wait
+
+    def step_state(self) -> StepState:
+        info = set_additional_thread_info(threading.current_thread())
+        return info.pydev_step_cmd, info.pydev_original_step_cmd, info.pydev_step_stop
+
+    def set_step_state(self, state: StepState = (-1, -1, None)) -> None:
+        info = set_additional_thread_info(threading.current_thread())
+        info.pydev_step_cmd, info.pydev_original_step_cmd, info.pydev_step_stop = state
+        info.update_stepping_info()
+
+    def step_ends_in(self, frame: FrameType) -> bool:
+        command, _, stop = self.step_state()
+        return command in _STEPS_INTO or (command in _STEPS_OVER and stop is frame)
+
+    def step_over(self, frame: FrameType) -> None:
+        command = codes.CMD_STEP_OVER_MY_CODE if self._db.get_use_libraries_filter() else codes.CMD_STEP_OVER
+        self.set_step_state((command, command, frame))
+        self._db.set_trace_for_frame_and_parents(threading.get_ident(), frame)
+        if pydevd_constants.PYDEVD_USE_SYS_MONITORING:
+            pydevd.pydevd_sys_monitoring.restart_events()
+
+    # Breakpoints.
+
+    def intercept_breakpoints(self, decide: Callable[[FrameType, PythonBreakpoint], bool]) -> None:
+        db = self._db
+        check, compose = db.handle_breakpoint_condition, db.handle_breakpoint_expression
+
+        def should_stop(info: Any, point: Any, frame: FrameType) -> bool:
+            if (point.condition or point.hit_condition) and not check(info, point, frame):
+                return False
+            if point.is_logpoint:
+                compose(point, info, frame)
+                self.send_event("output", {"category": "stdout", "output": f"{info.pydev_message}\n"})
+            return not point.is_logpoint
+
+        def on_condition(info: Any, point: Any, frame: FrameType) -> object:
+            if not isinstance(point, LineBreakpoint | FunctionBreakpoint):
+                return check(info, point, frame)
+            line = getattr(point, "line", None)
+            reached = PythonBreakpoint(
+                line, None if line else point.func_name, lambda: should_stop(info, point, frame)
+            )
+            return decide(frame, reached)
+
+        def on_expression(point: Any, info: Any, frame: FrameType) -> None:
+            # pydevd composes a logpoint's text first, which in graph code could add nodes.
+            if not isinstance(point, LineBreakpoint):
+                compose(point, info, frame)
+
+        LineBreakpoint.has_condition = FunctionBreakpoint.has_condition = True
+        db.handle_breakpoint_condition, db.handle_breakpoint_expression = on_condition, on_expression
+
+    def set_line_breakpoints(self, path: str, by_line: Mapping[int, tuple[int, str, str, str]]) -> None:
+        """Each has an id, a condition, a hit count and a log message."""
+        api = PyDevdAPI()
+        api.remove_all_breakpoints(self._db, path)
+        for line, (number, condition, hit_count, message) in by_line.items():
+            hits = PyDevJsonCommandProcessor._get_hit_condition_expression(None, hit_count)
+            text = convert_dap_log_message_to_expression(message) if message else None
+            api.add_breakpoint(
+                self._db,
+                path,
+                "python-line",
+                number,
+                line,
+                condition,
+                "None",
+                text,
+                "ALL",
+                hits,
+                bool(message),
+            )
+
+    # Variables. These run on the stopped thread.
+
+    def frame(self, frame_id: int) -> FrameType:
+        return self._db.find_frame(_current_thread_id(), _reference(frame_id)[0])  # type: ignore[no-any-return]
+
+    def top_frame(self) -> FrameType:
+        return next(iter(self._db.suspended_frames_manager.get_frames_list(_current_thread_id())))  # type: ignore[no-any-return]
+
+    def assign(self, frame: FrameType, names: Mapping[str, object]) -> None:
+        before = {**frame.f_globals, **frame.f_locals}
+        update_globals_and_locals(before | dict(names), before, frame)
+
+    def publish(self, expression: str, value: object, context: str = "", style: Json | None = None) -> Json:
+        """Describes a value in DAP's terms. From then on, debugpy serves its children."""
+        tracker = self._db.suspended_frames_manager.get_frame_tracker(_current_thread_id())
+        variable = _ObjectVariable(
+            self._db, expression, value, tracker._register_variable, evaluate_name=expression
+        )
+        limits = ("maxstring_outer", "maxstring_inner", "maxother_outer", "maxother_inner")
+        data: Json = variable.get_var_data(
+            style, context, **dict.fromkeys(limits if context == "clipboard" else (), 2**64)
+        )
+        if data["variablesReference"]:
+            data["variablesReference"] = BaseSchema._translate_id_to_dap(data["variablesReference"])
+        return data
+
+    def child(self, reference: int, name: str) -> object:
+        identity, scope = _reference(reference)
+        parent = self._db.suspended_frames_manager.get_variable(identity)
+        found = parent.get_child_variable_named(name, scope=scope)
+        return found and found.value
+
+    def printing_to_console(self) -> contextlib.AbstractContextManager[object]:
+        if self._db.is_output_redirected:
+            return contextlib.nullcontext()
+        return redirect_stream_to_pydb_io_messages_context()  # type: ignore[no-any-return]
+
+    def present_with(self, presenter: Presenter) -> None:
+        pydevd_extension_utils.extensions_of_type(StrPresentationProvider).insert(0, _Texts(presenter))
+        resolvers = pydevd_extension_utils.extensions_of_type(TypeResolveProvider)
+        resolvers.insert(0, _Children(presenter))
+        handler, represent = pydevd_xml._TYPE_RESOLVE_HANDLER, SafeRepr._repr
+        find_type = handler._get_type
+
+        def find_type_or_leaf(value: object, kind: type, name: str) -> tuple[type, str, object]:
+            is_leaf = not presenter.has_rows(kind)
+            return (kind, "", None) if is_leaf else find_type(value, kind, name)
+
+        def represent_inside(safe: Any, value: Any, level: int) -> object:
+            """Tensors in lists and dicts, and in their subclasses, which have a repr of their own."""
+            kind = type(value)
+            if presenter.handles(kind):
+                return [presenter.describe(value, False)]
+            if kind not in (dict, tuple, list) and issubclass(kind, dict | tuple | list):
+                items = dict.values(value) if issubclass(kind, dict) else value
+                if any(presenter.handles(type(item)) for item, _ in zip(items, range(100), strict=False)):
+                    fields = getattr(value, "_fields", None)
+                    plain = (
+                        dict(zip(fields, value, strict=True))
+                        if fields
+                        else dict(value)
+                        if issubclass(kind, dict)
+                        else list(value)
+                    )
+                    return [f"{kind.__name__}(", *represent(safe, plain, level), ")"]
+            return represent(safe, value, level)
+
+        handler._get_type, SafeRepr._repr = find_type_or_leaf, represent_inside
+        handler._type_to_resolver_cache.clear()
+        handler._type_to_str_provider_cache.clear()
+
+    def attributes(self, value: object) -> list[tuple[str, object, str | None]]:
+        """What debugpy shows of any object."""
+        return pydevd_resolver.defaultResolver.get_contents_debug_adapter_protocol(value)  # type: ignore[no-any-return]
+
+
+class _Texts:
+    def __init__(self, presenter: Presenter) -> None:
+        self._presenter = presenter
+
+    def can_provide(self, kind: type, name: str) -> bool:
+        return self._presenter.handles(kind)
+
+    def get_str_in_context(self, value: object, context: str = "") -> str:
+        return self._presenter.describe(value, context == "clipboard")
+
+    get_str = get_str_in_context
+
+
+class _Children:
+    def __init__(self, presenter: Presenter) -> None:
+        self._presenter = presenter
+
+    def can_provide(self, kind: type, name: str) -> bool:
+        return self._presenter.handles(kind)
+
+    def get_contents_debug_adapter_protocol(self, value: object, fmt: object = None) -> list[Any]:
+        def spelling(expression: str | None) -> object:
+            is_whole = expression and expression[0] not in "[."
+            return (lambda parent: expression) if is_whole else expression or None
+
+        return [(name, child, spelling(text)) for name, child, text in self._presenter.rows(value)]
+
+
+def _current_thread_id() -> str:
+    return str(pydevd_constants.get_current_thread_id(threading.current_thread()))
+
+
+def _reference(dap_id: int) -> tuple[int, Any]:
+    found = BaseSchema._translate_id_from_dap(dap_id)
+    return (found.variable_reference, found) if isinstance(found, ScopeRequest) else (found, None)
+
+
+@contextlib.contextmanager
+def _as_if_tracing() -> Iterator[None]:
+    """pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12."""
+    api = ctypes.pythonapi
+    state = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", api))())
+    api.PyThreadState_EnterTracing(state)
+    try:
+        yield
+    finally:
+        api.PyThreadState_LeaveTracing(state)

@@ -1,0 +1,172 @@
+"""What the adapter may ask of the agent. Each public method is one call; arguments and results are JSON."""
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from types import FrameType
+
+from tensordbg.agent.host import DebugpyHost, status_of, stop_details
+from tensordbg.agent.pydevd_link import Json, Pydevd
+from tensordbg.engine import presentation, syntax
+from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpoint, NameBreakpoint
+from tensordbg.engine.expressions import Context
+from tensordbg.engine.lines import referenced_values
+from tensordbg.engine.names import Names, frame_names
+from tensordbg.engine.sources import canonical, source_of
+from tensordbg.engine.stepping import Motion
+from tensordbg.engine.stop import Stop
+from tensordbg.graph.site import Span
+
+
+class Service:
+    def __init__(self, host: DebugpyHost, pydevd: Pydevd) -> None:
+        self._host = host
+        self._engine = host.engine
+        self._pydevd = pydevd
+        self._variables: list[tuple[str, object]] = []
+        self._scratch: dict[str, object] = {}
+
+    # On pydevd's reader thread, whether or not the script is stopped.
+
+    def set_line_breakpoints(self, path: str, points: list[Json]) -> list[Json]:
+        requested = [
+            LineBreakpoint(path=path, line=p["line"], column=p.get("column"), **_common(p)) for p in points
+        ]
+        statuses = self._replace(canonical(path), requested)
+        self._host.gate.mirror_all(path)
+        return statuses
+
+    def set_name_breakpoints(self, points: list[Json]) -> list[Json]:
+        return self._replace("names", [NameBreakpoint(pattern=p["name"], **_common(p)) for p in points])
+
+    def set_data_breakpoints(self, points: list[Json]) -> list[Json]:
+        requested = []
+        for point in points:
+            label, variable = self._variables[int(point["dataId"])]
+            requested.append(DataBreakpoint(label=label, variable=variable, **_common(point)))
+        return self._replace("data", requested)
+
+    def stop_on_uncaught(self, is_on: bool) -> None:
+        self._host.stops_on_uncaught = is_on
+
+    def original_positions(self, positions: list[tuple[str, int]]) -> list[Json | None]:
+        """For each file and line in generated code, where it is in the user's."""
+        found: list[Json | None] = []
+        for path, line in positions:
+            generated = self._engine.positions.generated.get(path)
+            original = generated and generated.original(Span(path, line, 0, line, 0))
+            found.append(_position(original[0]) | {"name": original[1].scope.name} if original else None)
+        return found
+
+    # On the stopped thread, which the `thread`, `frame` or `reference` argument selects.
+
+    def frames(self, thread: int) -> list[Json]:
+        stop = self._engine.thread.stop
+        return [
+            {"name": frame.name, "isNode": frame.is_node}
+            | (_position(frame.place.span) if frame.place else {})
+            for frame in (stop.frames() if stop else [])
+        ]
+
+    def scopes(self, thread: int, index: int) -> list[Json]:
+        groups = presentation.scopes(self._stop, self._stop.frames()[index])
+        return [self._pydevd.publish(name, group) for name, group in groups.items()]
+
+    def resume(self, thread: int, motion: Motion) -> Json | None:
+        """The new details of the stop if it has only moved; otherwise debugpy is to continue."""
+        return stop_details(self._stop) if self._engine.resume(motion) else None
+
+    def step_into(self, thread: int) -> None:
+        self._engine.stop_guard.call(self._engine.step_into, self._pydevd.top_frame())
+
+    def evaluate(self, request: Json, thread: int = 0, index: int = 0, frame: int = 0) -> Json | None:
+        """In a node frame or a Python frame. None leaves the expression to debugpy."""
+        text, purpose = request["expression"], request.get("context", "")
+        live = self._pydevd.frame(frame) if frame else None
+        if live and not self._engine.thread.stop and not self._needs_engine(text, live, purpose):
+            return None
+        context = self._context(index, live)
+        if request.get("line") and (path := request.get("source", {}).get("path")):
+            names = context.names.at(path, request["line"], request.get("column", 1))
+            context = dataclasses.replace(context, names=names)
+        with self._pydevd.printing_to_console() if purpose == "repl" else contextlib.nullcontext():
+            result = self._run(context, text, live) if purpose == "repl" else context.evaluate(text)
+        if result is None and purpose == "repl":
+            return {"value": "", "variablesReference": 0}
+        return self._pydevd.publish(text, result, purpose, request.get("format"))
+
+    def identify_variable(
+        self, name: str, reference: int = 0, thread: int = 0, index: int = 0, frame: int = 0
+    ) -> str | None:
+        """An id for a data breakpoint: of a child of `reference`, or else of an expression."""
+        if reference:
+            value = self._pydevd.child(reference, name)
+        else:
+            value = self._context(index, self._pydevd.frame(frame) if frame else None).evaluate(name)
+        for framework in self._engine.frameworks:
+            if (variable := framework.variable(value)) is not None:
+                self._variables.append((name, variable))
+                return str(len(self._variables) - 1)
+        return None
+
+    @property
+    def _stop(self) -> Stop:
+        if stop := self._engine.thread.stop:
+            return stop
+        raise LookupError("The thread is not stopped at a node.")
+
+    def _replace(self, group: str, requested: Sequence[Breakpoint]) -> list[Json]:
+        points = self._engine.armed.replace(group, requested)
+        for point in points:
+            if point.problem:
+                self._engine.say_once(f"The breakpoint {point} cannot stop at nodes. {point.problem}")
+        return list(map(status_of, points))
+
+    def _context(self, index: int, live: FrameType | None) -> Context:
+        stop = self._engine.thread.stop
+        if live is None:
+            return dataclasses.replace(self._stop.context(self._stop.frames()[index]), scratch=self._scratch)
+        if stop is None:
+            return Context(self._engine.frameworks, Names(None, [live]))
+        return Context(
+            self._engine.frameworks, Names(stop.viewpoint, [live]), stop.viewpoint, stop.watch.nodes
+        )
+
+    def _run(self, context: Context, text: str, live: FrameType | None) -> object:
+        try:
+            syntax.parse(text)
+        except SyntaxError:
+            assigned = context.execute(text)
+            if live:
+                self._pydevd.assign(live, assigned)
+            else:
+                self._scratch |= assigned
+            return None
+        return context.evaluate(text)
+
+    def _needs_engine(self, text: str, frame: FrameType, purpose: str) -> bool:
+        """At a Python stop, a watch on a symbolic tensor would add nodes to the script's graph."""
+        try:
+            code = syntax.parse(text)
+        except SyntaxError:
+            return False
+        values = referenced_values(code.tree, list(ast.walk(code.tree)), frame_names(frame))
+        is_symbolic = purpose != "repl" and any(map(self._engine.frameworks.is_symbolic, values))
+        return bool(code.tensors or code.words or is_symbolic)
+
+
+def _common(point: Json) -> Json:
+    fields = {"condition": "condition", "hit_condition": "hitCondition", "log_message": "logMessage"}
+    return {"id": point["id"]} | {ours: point.get(theirs) or "" for ours, theirs in fields.items()}
+
+
+def _position(span: Span) -> Json:
+    source = source_of(span.file)
+    return {
+        "path": span.file,
+        "line": span.line,
+        "column": source.editor_column(span.line, span.column),
+        "endLine": span.end_line,
+        "endColumn": source.editor_column(span.end_line, span.end_column),
+    }

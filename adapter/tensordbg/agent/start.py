@@ -1,0 +1,30 @@
+"""Called once, before the script's first line. Imports neither NumPy nor a framework."""
+
+import atexit
+import os
+from pathlib import Path
+
+import tensordbg
+from tensordbg.agent.host import DebugpyHost
+from tensordbg.agent.pydevd_link import Json, Pydevd
+from tensordbg.agent.service import Service
+from tensordbg.agent.variables import Variables
+from tensordbg.runtimes.loader import RuntimeLoader
+
+
+def start(workspace: str | None) -> None:
+    pydevd = Pydevd(os.path.join(os.path.dirname(tensordbg.__file__), ""))
+    host = DebugpyHost(pydevd, Path(workspace or os.getcwd(), ".tensordbg"))
+    engine, service = host.engine, Service(host, pydevd)
+
+    def handle(call: Json) -> object:
+        return getattr(service, call.pop("method"))(**call)
+
+    pydevd.serve("tensordbg", handle)
+    pydevd.intercept_stops(host.around_python_stop)
+    pydevd.intercept_breakpoints(host.gate.should_stop)
+    pydevd.present_with(Variables(engine, pydevd))
+    RuntimeLoader(engine).start()
+    atexit.register(engine.stop_guard.call, engine.armed.report_unmatched)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=engine.switch_off)

@@ -1,0 +1,44 @@
+"""How tensors appear among debugpy's variables."""
+
+from collections.abc import Sequence
+
+from tensordbg.agent.pydevd_link import Pydevd
+from tensordbg.engine import presentation
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.presentation import Group, Row
+from tensordbg.engine.triggers import describe_error
+from tensordbg.engine.values import Values
+from tensordbg.tensors.text import copied_text
+
+
+class Variables:
+    def __init__(self, engine: Engine, pydevd: Pydevd) -> None:
+        self._engine = engine
+        self._pydevd = pydevd
+
+    def handles(self, kind: type) -> bool:
+        return presentation.is_presented(kind, self._values)
+
+    def has_rows(self, kind: type) -> bool:
+        return presentation.has_rows(kind)
+
+    def describe(self, value: object, for_clipboard: bool) -> str:
+        values = self._values
+        try:
+            if for_clipboard and values.is_tensor_type(type(value)):
+                return copied_text(values.view(value))
+            return presentation.describe(value, values)
+        except Exception as error:
+            return f"<{type(value).__name__} that cannot be read: {describe_error(error)}>"
+
+    def rows(self, value: object) -> Sequence[Row]:
+        rows = presentation.rows(value, self._values)
+        if not type(value).__module__.startswith("tensordbg."):
+            attributes = Group("", lambda: (Row(*row) for row in self._pydevd.attributes(value)))
+            rows.append(Row("attributes", attributes))
+        return rows
+
+    @property
+    def _values(self) -> Values:
+        stop = self._engine.thread.stop
+        return Values(self._engine.frameworks, stop.viewpoint if stop else None)

@@ -1,0 +1,67 @@
+"""The command line. Each command imports what it needs, so that `dap` starts quickly."""
+
+from typing import Annotated
+
+import typer
+
+import tensordbg
+
+app = typer.Typer(help=tensordbg.__doc__, no_args_is_help=True, add_completion=False)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"tensordbg {tensordbg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def dap() -> None:
+    """Serve the Debug Adapter Protocol on standard input and output. The editor runs this."""
+    from tensordbg.dap.server import serve
+
+    serve()
+
+
+@app.command()
+def install_extension(
+    editor: Annotated[
+        str | None, typer.Option(help="The editor's command. Default: the first found on PATH.")
+    ] = None,
+    editor_arguments: Annotated[
+        list[str] | None, typer.Argument(help="After --, options for the editor, such as --profile NAME.")
+    ] = None,
+) -> None:
+    """Put the bundled extension into VS Code."""
+    from tensordbg.environment import editor as editors
+
+    try:
+        path = editors.install_extension(editor, editor_arguments or [])
+    except editors.EditorProblem as problem:
+        typer.echo(problem, err=True)
+        raise typer.Exit(1) from None
+    typer.echo(f"Installed the extension with {path}. Open a Python file and press F5.")
+
+
+@app.command()
+def doctor(
+    python: Annotated[
+        str | None, typer.Option(help="The model's interpreter. Default: python on PATH.")
+    ] = None,
+) -> None:
+    """Explain the set-up. Exits with 1 if something needs mending."""
+    from tensordbg.environment.doctor import examine
+
+    findings = list(examine(python))
+    for finding in findings:
+        typer.echo(f"{'ok     ' if finding.is_fine else 'problem'}  {finding.text}")
+    raise typer.Exit(0 if all(finding.is_fine for finding in findings) else 1)

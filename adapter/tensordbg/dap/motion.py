@@ -1,0 +1,64 @@
+"""Continuing and stepping: by nodes at a node stop, by debugpy otherwise."""
+
+import functools
+
+from tensordbg.dap.peer import Refusal
+from tensordbg.dap.session import Handler, Session
+from tensordbg.dap.wire import Json
+
+_MOTIONS = {
+    "continue": "continue",
+    "stepIn": "into",
+    "next": "over",
+    "stepOut": "out",
+    "stepBack": "back",
+    "reverseContinue": "reverse",
+}
+
+
+def stopped_event(session: Session, body: Json) -> Json:
+    details = session.stops.get(body.get("threadId", 0), {})
+    return body | {k: details[k] for k in ("reason", "description", "hitBreakpointIds") if k in details}
+
+
+async def move(command: str, session: Session, arguments: Json) -> Json:
+    thread = arguments["threadId"]
+    if not session.is_at_node(thread):
+        return await _move_in_python(command, session, arguments)
+    details = await session.agent("resume", thread=thread, motion=_MOTIONS[command])
+    session.node_frames.clear()
+    if details is None:
+        session.stops.clear()
+        return await session.debugpy.request("continue", {"threadId": thread})
+    session.stops[thread] |= details
+    _stay_stopped(session, thread)
+    return {}
+
+
+async def goto(session: Session, arguments: Json) -> Json:
+    if session.is_at_node(arguments["threadId"]):
+        raise Refusal("Jump to Cursor needs a Python stop, and this is a node stop.")
+    return await session.debugpy.request("goto", arguments)
+
+
+async def _move_in_python(command: str, session: Session, arguments: Json) -> Json:
+    if command in ("stepBack", "reverseContinue"):
+        raise Refusal(
+            "Going back needs a node stop, and this is a Python stop. Step Into a line that runs nodes."
+        )
+    if command == "stepIn" and session.has_agent and not arguments.get("targetId"):
+        await session.agent("step_into", thread=arguments["threadId"])
+    session.stops.clear()
+    session.node_frames.clear()
+    return await session.debugpy.request(command, arguments)
+
+
+def _stay_stopped(session: Session, thread: int) -> None:
+    body = stopped_event(session, {"threadId": thread, "allThreadsStopped": True})
+    session.follow_ups.append(("stopped", body))
+
+
+HANDLERS: dict[str, Handler] = {
+    "goto": goto,
+    **{command: functools.partial(move, command) for command in _MOTIONS},
+}

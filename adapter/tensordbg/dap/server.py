@@ -1,0 +1,162 @@
+"""Routes messages between the editor and debugpy, and sees to it that nothing outlives the session."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import IO
+
+from tensordbg.dap import breakpoints, evaluation, launch, motion, stack
+from tensordbg.dap.peer import Peer, Refusal
+from tensordbg.dap.session import Session
+from tensordbg.dap.wire import Json, Malformed
+
+_HANDLERS = launch.HANDLERS | breakpoints.HANDLERS | stack.HANDLERS | evaluation.HANDLERS | motion.HANDLERS
+# debugpy never answers a request that it does not know, and then answers no other either.
+_FORWARDED = {"disconnect", "terminate", "pause", "threads", "variables", "setVariable", "source", "modules"}
+_FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap", "debugpySystemInfo"}
+_SECONDS_TO_EXIT = 3
+
+
+def serve() -> None:
+    """On standard input and output, until the editor disconnects."""
+    # Our own handle on the input: Python aborts at exit if a thread is still reading sys.stdin.
+    asyncio.run(_serve(open(sys.stdin.fileno(), "rb", closefd=False), sys.stdout.buffer))  # noqa: SIM115
+
+
+async def _serve(reader: IO[bytes], writer: IO[bytes]) -> None:
+    spec = importlib.util.find_spec("debugpy")
+    assert spec and spec.origin
+    adapter = subprocess.Popen(
+        [sys.executable, Path(spec.origin).parent / "adapter"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    assert adapter.stdin and adapter.stdout
+    session = Session(Peer("The editor", reader, writer), Peer("debugpy", adapter.stdout, adapter.stdin))
+    try:
+        await _Router(session).run()
+    finally:
+        # debugpy takes the end of its input as an order to end the script.
+        with contextlib.suppress(OSError):
+            adapter.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            adapter.wait(_SECONDS_TO_EXIT)
+        if adapter.returncode != 0 and session.process_id:
+            with contextlib.suppress(OSError):
+                os.kill(session.process_id, getattr(signal, "SIGKILL", signal.SIGTERM))
+        adapter.kill()
+
+
+class _Router:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_over = asyncio.Event()
+        self._has_terminated = False
+
+    async def run(self) -> None:
+        session = self._session
+        session.editor.listen(self._from_editor)
+        session.debugpy.listen(self._from_debugpy)
+        self._start(self._end_with_editor())
+        self._start(self._end_with_debugpy())
+        await self._is_over.wait()
+
+    async def _end_with_editor(self) -> None:
+        await self._session.editor.closed.wait()
+        self._is_over.set()
+
+    async def _end_with_debugpy(self) -> None:
+        await self._session.debugpy.closed.wait()
+        if not self._has_terminated:
+            self._session.say("debugpy has exited, which ends the session.")
+            self._session.editor.event("terminated")
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _from_editor(self, message: Json | Malformed) -> None:
+        if isinstance(message, Malformed):
+            self._session.say(f"Ignored a malformed DAP message: {message.why}.")
+        elif message["type"] == "request":
+            self._start(self._answer(message))
+
+    async def _answer(self, request: Json) -> None:
+        session, command = self._session, request["command"]
+        outcome: Json | Refusal
+        try:
+            outcome = await self._handle(command, request.get("arguments") or {})
+        except Refusal as refusal:
+            outcome = refusal
+        except KeyError as missing:
+            outcome = Refusal(f"The {command} request has no {missing}.")
+        except Exception as error:
+            outcome = Refusal(f"The {command} request could not be handled: {error!r}")
+        session.editor.respond(request, outcome)
+        while session.follow_ups:
+            session.editor.event(*session.follow_ups.pop(0))
+        if command == "disconnect":
+            self._is_over.set()
+
+    async def _handle(self, command: str, arguments: object) -> Json:
+        if not isinstance(arguments, dict):
+            raise Refusal(f'The "arguments" of the {command} request are not an object.')
+        if command in _HANDLERS:
+            return await _HANDLERS[command](self._session, arguments)
+        if command not in _FORWARDED:
+            raise Refusal(f"tensordbg has no request named {command!r}.")
+        if command != "disconnect":
+            return await self._session.debugpy.request(command, arguments)
+        # After `terminated`, debugpy is already shutting down and may fail an assertion over this.
+        if not self._has_terminated:
+            self._has_terminated = True
+            with contextlib.suppress(Refusal, TimeoutError):
+                await asyncio.wait_for(self._session.debugpy.request(command, arguments), _SECONDS_TO_EXIT)
+        return {}
+
+    def _from_debugpy(self, message: Json | Malformed) -> None:
+        if isinstance(message, Malformed):
+            self._session.say(f"Ignored a malformed message from debugpy: {message.why}.")
+        elif message["type"] == "request":
+            self._start(self._ask_editor(message))
+        else:
+            self._on_event(message["event"], message.get("body") or {})
+
+    async def _ask_editor(self, request: Json) -> None:
+        session = self._session
+        try:
+            session.debugpy.respond(
+                request, await session.editor.request(request["command"], request.get("arguments"))
+            )
+        except Refusal as refusal:
+            session.debugpy.respond(request, refusal)
+
+    def _on_event(self, event: str, body: Json) -> None:
+        session = self._session
+        match event:
+            case "initialized":
+                return self._start(self._initialize())
+            case "tensordbgStop":
+                session.stops[body["threadId"]] = body["details"]
+                return None
+            case "stopped":
+                body = motion.stopped_event(session, body)
+            case "process":
+                session.process_id = body.get("systemProcessId")
+            case "exited":
+                session.process_id = None
+            case "terminated":
+                self._has_terminated = True
+        return session.editor.event(event, body)
+
+    async def _initialize(self) -> None:
+        await launch.load_agent(self._session)
+        if self._session.has_agent:
+            await breakpoints.set_exception_breakpoints(self._session, {"filters": []})
+        self._session.editor.event("initialized")

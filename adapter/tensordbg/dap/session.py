@@ -1,0 +1,58 @@
+"""The state of one debug session, which every handler gets."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensordbg.dap.peer import Peer, Refusal
+from tensordbg.dap.wire import Json
+
+# Our ids for frames and breakpoints start far above any that debugpy will reach.
+_FIRST_ID = 1 << 30
+
+
+@dataclass(eq=False)
+class Session:
+    editor: Peer
+    debugpy: Peer
+    launch: Json = field(default_factory=dict)
+    has_agent: bool = False
+    # While the script's process is alive.
+    process_id: int | None = None
+    # Held while breakpoints are half set.
+    configuring: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # By thread, what the agent has said about its stop.
+    stops: dict[int, Json] = field(default_factory=dict)
+    # By our id, a frame's thread and its index among the agent's frames.
+    node_frames: dict[int, tuple[int, int]] = field(default_factory=dict)
+    new_id: Callable[[], int] = field(default_factory=lambda: itertools.count(_FIRST_ID).__next__)
+    # To be sent once the response to the request in hand has been.
+    follow_ups: list[tuple[str, Json]] = field(default_factory=list)
+
+    async def agent(self, method: str, **arguments: Any) -> Any:
+        """Calls a method of `agent.service.Service` in the script's process."""
+        call = {"expression": "", "tensordbg": {"method": method, **arguments}}
+        reply = await self.debugpy.request("evaluate", call)
+        if "error" in reply:
+            raise Refusal(reply["error"])
+        return reply.get("value")
+
+    def say(self, text: str) -> None:
+        self.editor.event("output", {"category": "console", "output": f"tensordbg: {text}\n"})
+
+    def is_at_node(self, thread: int) -> bool:
+        return bool(self.stops.get(thread, {}).get("isNode"))
+
+    def locate(self, frame_id: int) -> Json:
+        """The agent's arguments for one of our frames, or one of debugpy's."""
+        if frame_id < _FIRST_ID:
+            return {"frame": frame_id}
+        if frame_id not in self.node_frames:
+            raise Refusal("That frame is from an earlier stop.")
+        thread, index = self.node_frames[frame_id]
+        return {"thread": thread, "index": index}
+
+
+Handler = Callable[[Session, Json], Awaitable[Json]]

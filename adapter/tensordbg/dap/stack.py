@@ -1,0 +1,75 @@
+"""The call stack: node frames on top of Python's."""
+
+import os
+
+from tensordbg.dap.session import Handler, Session
+from tensordbg.dap.wire import Json
+
+
+async def stack_trace(session: Session, arguments: Json) -> Json:
+    if not session.has_agent:
+        return await session.debugpy.request("stackTrace", arguments)
+    thread = arguments["threadId"]
+    whole = await session.debugpy.request("stackTrace", arguments | {"startFrame": 0, "levels": 0})
+    frames = await _node_frames(session, thread) + await _in_original_source(session, whole["stackFrames"])
+    start, levels = arguments.get("startFrame") or 0, arguments.get("levels") or len(frames)
+    return {"stackFrames": frames[start : start + levels], "totalFrames": len(frames)}
+
+
+async def scopes(session: Session, arguments: Json) -> Json:
+    where = session.locate(arguments["frameId"])
+    if "frame" in where:
+        return await session.debugpy.request("scopes", arguments)
+    groups = await session.agent("scopes", **where)
+    return {
+        "scopes": [
+            {"name": group["name"], "variablesReference": group["variablesReference"], "expensive": False}
+            for group in groups
+        ]
+    }
+
+
+async def exception_info(session: Session, arguments: Json) -> Json:
+    info = await session.debugpy.request("exceptionInfo", arguments)
+    if advice := session.stops.get(arguments["threadId"], {}).get("advice"):
+        info["description"] = f"{info.get('description', '')}\n\n{advice}"
+    return info
+
+
+async def step_in_targets(session: Session, arguments: Json) -> Json:
+    if "frame" in session.locate(arguments["frameId"]):
+        return await session.debugpy.request("stepInTargets", arguments)
+    return {"targets": []}
+
+
+async def _node_frames(session: Session, thread: int) -> list[Json]:
+    if not session.is_at_node(thread):
+        return []
+    known = {place: number for number, place in session.node_frames.items()}
+    frames = []
+    for index, frame in enumerate(await session.agent("frames", thread=thread)):
+        number = known.get((thread, index)) or session.new_id()
+        session.node_frames[number] = (thread, index)
+        hint = "normal" if frame.pop("isNode") else "subtle"
+        frames.append({"id": number, "line": 0, "column": 0, "presentationHint": hint} | _placed(frame))
+    return frames
+
+
+async def _in_original_source(session: Session, frames: list[Json]) -> list[Json]:
+    positions = [(frame.get("source", {}).get("path", ""), frame["line"]) for frame in frames]
+    originals = await session.agent("original_positions", positions=positions)
+    return [frame | _placed(original or {}) for frame, original in zip(frames, originals, strict=True)]
+
+
+def _placed(frame: Json) -> Json:
+    if path := frame.pop("path", None):
+        frame["source"] = {"name": os.path.basename(path), "path": path}
+    return frame
+
+
+HANDLERS: dict[str, Handler] = {
+    "stackTrace": stack_trace,
+    "scopes": scopes,
+    "exceptionInfo": exception_info,
+    "stepInTargets": step_in_targets,
+}

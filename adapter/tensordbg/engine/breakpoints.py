@@ -1,0 +1,178 @@
+"""The kinds of node breakpoint, and which nodes each one means."""
+
+import fnmatch
+import functools
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tensordbg.engine import syntax
+from tensordbg.engine.sources import Statement, canonical, source_of
+from tensordbg.graph.node import Node
+from tensordbg.graph.site import Place, Role, Span
+
+_HIT_COUNT = re.compile(r"\s*(==|>=|<=|>|<|%|)\s*(\d+)\s*")
+_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    "": operator.eq,
+    "==": operator.eq,
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "%": lambda hits, period: period > 0 and hits % period == 0,
+}
+LOG_FIELD = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(kw_only=True)
+class Breakpoint:
+    """Two breakpoints are equal when the user asked for the same thing."""
+
+    id: int = field(compare=False)
+    condition: str = ""
+    hit_condition: str = ""
+    log_message: str = ""
+
+    # Executions at which the condition held.
+    hits: int = field(default=0, compare=False)
+    matched: bool = field(default=False, compare=False)
+    # Why it has not matched.
+    remark: str = field(default="", compare=False)
+    condition_has_failed: bool = field(default=False, compare=False)
+
+    @functools.cached_property
+    def problem(self) -> str:
+        """Why it can never stop at a node."""
+        if self.hit_condition and not _HIT_COUNT.fullmatch(self.hit_condition):
+            return f"The hit count {self.hit_condition!r} is not of the form 5, >5, >=5, <5 or %5."
+        try:
+            syntax.parse(self.condition or "True")
+        except SyntaxError as error:
+            return f"The condition {self.condition!r} is not a Python expression: {error.msg}."
+        return ""
+
+    @property
+    def needs_eager_nodes(self) -> bool:
+        return True
+
+    def count_hit(self) -> bool:
+        """Whether this hit is one to stop at."""
+        self.hits += 1
+        wanted = _HIT_COUNT.fullmatch(self.hit_condition)
+        return not wanted or _COMPARISONS[wanted[1]](self.hits, int(wanted[2]))
+
+
+@dataclass(kw_only=True)
+class NameBreakpoint(Breakpoint):
+    """A node's name, a glob, or `op:TYPE`."""
+
+    pattern: str
+    names_python_function: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return self.pattern
+
+    @property
+    def needs_eager_nodes(self) -> bool:
+        return not self.names_python_function
+
+    @functools.cached_property
+    def is_by_op(self) -> bool:
+        return self.pattern.startswith("op:")
+
+    @functools.cached_property
+    def wanted(self) -> str:
+        """Without `op:`, and without the slot if the user gave a tensor's name."""
+        return re.sub(r"^op:|:\d+$", "", self.pattern.strip()).strip()
+
+    def matches_text(self, text: str) -> bool:
+        return text == self.wanted or fnmatch.fnmatchcase(text, self.wanted)
+
+    def matches(self, node: Node) -> bool:
+        return self.matches_text(node.op if self.is_by_op else node.name)
+
+
+@dataclass(kw_only=True)
+class DataBreakpoint(Breakpoint):
+    label: str
+    # As `Framework.variable` gives it.
+    variable: object
+
+    def __str__(self) -> str:
+        return self.label
+
+
+@dataclass(kw_only=True)
+class LineBreakpoint(Breakpoint):
+    path: str
+    line: int
+    # Of an inline breakpoint, as the editor counts.
+    column: int | None = None
+    # Its line was passed over in Python, because it builds a graph.
+    was_passed_over: bool = field(default=False, compare=False)
+    # Its line only sets a layer up, so a Python stop could not stand in for the node.
+    declares_layer: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    @functools.cached_property
+    def statement(self) -> Statement | None:
+        return source_of(self.path).statement_at(self.line, self._byte_column)
+
+    @functools.cached_property
+    def operation(self) -> Span | None:
+        """The expression that an inline breakpoint is on."""
+        if self.statement is None or self._byte_column is None:
+            return None
+        return self.statement.operation_at(self.line, self._byte_column)
+
+    @functools.cached_property
+    def is_node_only(self) -> bool:
+        """Whether it is a node stop in eager code too."""
+        texts = [self.condition, *LOG_FIELD.findall(self.log_message)]
+        return self.column is not None or any(map(self._uses_node_word, filter(None, texts)))
+
+    @property
+    def needs_eager_nodes(self) -> bool:
+        return self.is_node_only or self.declares_layer
+
+    def covers(self, place: Place) -> bool:
+        span, moment = place.span, place.moment
+        if place.role is Role.OUTSIDE or (moment and moment.runs_graph):
+            return False
+        if self.operation:
+            here = _extent(span) == _extent(self.operation)
+        else:
+            here = self.line == span.line or (moment is not None and self.line == moment.statement.line)
+        return here and canonical(span.file) == canonical(self.path)
+
+    def place_in(self, stack: tuple[Place, ...]) -> Place | None:
+        """Of a lambda and the statement around it, the statement: a line stops once."""
+        found = None
+        for place in filter(self.covers, stack):
+            if found is None or _is_lambda_in(found, place):
+                found = place
+        return found
+
+    @functools.cached_property
+    def _byte_column(self) -> int | None:
+        return None if self.column is None else source_of(self.path).byte_column(self.line, self.column)
+
+    def _uses_node_word(self, text: str) -> bool:
+        try:
+            code = syntax.parse(text)
+        except SyntaxError:
+            return False
+        scope = self.statement.scope if self.statement else None
+        words = code.names.intersection(syntax.NODE_WORDS)
+        return bool(code.words or code.tensors) or any(not (scope and scope.sees(w)) for w in words)
+
+
+def _extent(span: Span) -> tuple[int, int, int, int]:
+    return span.line, span.column, span.end_line, span.end_column
+
+
+def _is_lambda_in(inner: Place, outer: Place) -> bool:
+    return inner.function.startswith("<") and outer.span.contains(inner.span.line, inner.span.column)

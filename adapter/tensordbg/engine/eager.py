@@ -1,0 +1,276 @@
+"""Eager code as runs of nodes: naming its ops, and finding out which one was a line's result.
+
+Whether an op is the last of its line is known only afterwards. So while a breakpoint or a step waits
+for a result, a profile function watches for the end of the line's outermost call. That is still
+before anything uses the result.
+"""
+
+import ast
+import builtins
+import dis
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from tensordbg.engine import snapshots
+from tensordbg.engine.armed import Target
+from tensordbg.engine.breakpoints import LineBreakpoint
+from tensordbg.engine.origins import Capture
+from tensordbg.engine.sources import OPERATIONS, Statement, source_of, span_of
+from tensordbg.engine.stepping import line_of
+from tensordbg.engine.watch import Watch
+from tensordbg.graph.node import Node, Origin, Program
+from tensordbg.graph.run import Activation, Execution, Run, Tensor
+from tensordbg.graph.site import Moment, Place, Role, Span
+from tensordbg.tensors.view import Spec
+
+if TYPE_CHECKING:
+    from tensordbg.engine.engine import Engine
+
+MOST_NODES = 50_000
+# Methods that take a result out of the framework, or put it away.
+_CONSUMERS = frozenset({"numpy", "item", "tolist", "append", "format"})
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    node: Node
+    capture: Capture
+
+
+@dataclass(eq=False, slots=True)
+class _Waiting:
+    """A line whose latest op may turn out to be its result."""
+
+    execution: Execution
+    place: Place
+    # None for a step.
+    point: LineBreakpoint | None
+    frame: FrameType | None
+    callee: FrameType | None
+    instruction: int
+
+
+class EagerWatch(Watch):
+    def __init__(self, engine: "Engine", number: int) -> None:
+        super().__init__(engine, Run(number, "eager code"), Program("eager code", []))
+        self._graph = engine.new_graph_number()
+        self._activation = Activation(self._graph)
+        self._repeats: Counter[str] = Counter()
+        self._tensors: dict[int, Tensor] = {}
+        self._capture = Capture()
+        self._waiting: list[_Waiting] = []
+        self._other_profiler: Any = None
+        # The runtime's own, for as long as the run lasts.
+        self.notes: dict[object, Any] = {}
+
+    def begin(self, op: str, given_name: str | None) -> Attempt:
+        """Call just before an op runs. An attempt that comes to nothing needs no further call."""
+        thread = self.engine.thread
+        capture = self.engine.origins.capture()
+        name = self._name(op, given_name, capture)
+        node = Node(Origin((self._graph, name), op, tuple(capture.stack), thread.pass_, thread.forward))
+        self._deliver([each for each in self._waiting if not _goes_on(each, node)])
+        return Attempt(node, capture)
+
+    def tensor(self, name: str, spec: Spec, value: object) -> Tensor:
+        """An op's input, which goes by `name` unless a node of this run made it."""
+        known = self._tensors.get(id(value))
+        return known if known and known.value is value else Tensor(name, spec, value)
+
+    def finish(
+        self,
+        attempt: Attempt,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[tuple[Spec, object]],
+        written: Sequence[object],
+    ) -> None:
+        node = self._admit(attempt.node)
+        tensors = [Tensor(f"{node.name}:{slot}", *output) for slot, output in enumerate(outputs)]
+        self._tensors.update((id(tensor.value), tensor) for tensor in tensors)
+        self._capture = attempt.capture
+        self.report(node, self._activation, inputs, tensors, written)
+
+    def fail(self, attempt: Attempt, inputs: Sequence[Tensor]) -> Execution:
+        self._set_waiting([])
+        return self.record_failure(self._admit(attempt.node), self._activation, inputs)
+
+    def close(self) -> None:
+        self._deliver(self._waiting)
+
+    def nodes(self) -> list[Node]:
+        return [execution.node for execution in self.run.executions]
+
+    def targets(self, execution: Execution) -> list[Target]:
+        position = execution.index - self.run.executions[0].index + 1
+        following = self.run.executions[position].node if position < len(self.run.executions) else None
+        results: list[Target] = [
+            (point, place)
+            for point, place in self._lines(execution.node)
+            if not (following and _is_on(following, point, place))
+        ]
+        return self._immediate_targets(execution) + results
+
+    def _immediate_targets(self, execution: Execution) -> list[Target]:
+        named: list[Target] = [(p, None) for p in self.engine.armed.by_name if p.matches(execution.node)]
+        return named + self._data_targets(execution)
+
+    def _lines(self, node: Node) -> list[tuple[LineBreakpoint, Place]]:
+        stack = node.origin.stack
+        declared = tuple(place for place in stack if place.role in (Role.DECLARATION, Role.SHADOWED))
+        return [
+            (point, place)
+            for point in self.engine.armed.by_line
+            if point.needs_eager_nodes and (place := point.place_in(stack if point.is_node_only else declared))
+        ]
+
+    def _consider(self, execution: Execution) -> None:
+        self._set_waiting([])
+        self._arrive(execution, self._immediate_targets(execution), ends_line=False)
+        lines: list[tuple[LineBreakpoint | None, Place]] = list(self._lines(execution.node))
+        step, site = self.engine.thread.step, execution.node.site
+        if step and site and step.motion == "over" and step.ends_at(execution, ends_line=True):
+            lines.append((None, site))
+        waiting = []
+        for point, place in lines:
+            frame, callee = self._capture.frames.get(place.moment, (None, None))  # type: ignore[arg-type]
+            waiting.append(_Waiting(execution, place, point, frame, callee, frame.f_lasti if frame else 0))
+        self._capture = Capture()
+        self._set_waiting(waiting)
+
+    def _set_waiting(self, waiting: list[_Waiting]) -> None:
+        if waiting and not self._waiting:
+            self._other_profiler = sys.getprofile()
+            # A profiler written in C could not be put back; the next op then ends the wait.
+            if self._other_profiler is None:
+                sys.setprofile(self._profile)
+        elif self._waiting and not waiting and self._other_profiler is None:
+            sys.setprofile(None)
+        self._waiting = waiting
+
+    def _profile(self, frame: FrameType, event: str, result: object) -> None:
+        if not self.engine.thread.is_looking:
+            self.engine.stop_guard.call(self._check_for_results, frame, event, result)
+
+    def _check_for_results(self, frame: FrameType, event: str, result: object) -> None:
+        returning = frame if event == "return" else None
+        done = [each for each in self._waiting if _is_complete(each, returning)]
+        if not done:
+            return
+        if returning and not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RETURN", "YIELD")):
+            # An exception is on its way out, so these lines have no result.
+            self._set_waiting([each for each in self._waiting if each not in done])
+            return
+        for each in done:
+            if each.callee is returning:
+                self._note_assignment(each.place, result)
+        self._deliver(done)
+
+    def _note_assignment(self, place: Place, result: object) -> None:
+        """The name on the left is not bound yet, but its value is known."""
+        statement = _statement(place)
+        if place.moment and statement and statement.single_target:
+            node = statement.node
+            value = node if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
+            if span_of(place.span.file, value) == place.span:
+                assigned = {statement.single_target: result}
+                place.moment.assigned |= snapshots.freeze(assigned, self.engine.frameworks)
+
+    def _deliver(self, done: list[_Waiting]) -> None:
+        if not done:
+            return
+        self._set_waiting([each for each in self._waiting if each not in done])
+        execution = done[0].execution
+        hits = self._fired(execution, [(each.point, each.place) for each in done if each.point])
+        step = self.engine.thread.step
+        ends_step = step and step.motion == "over" and step.ends_at(execution, ends_line=True)
+        is_shown_already = step and step.start is execution
+        if (hits and not is_shown_already) or (ends_step and any(not each.point for each in done)):
+            self.engine.stop_at(self, execution, hits)
+
+    def _name(self, op: str, given_name: str | None, capture: Capture) -> str:
+        thread = self.engine.thread
+        site = next((place for place in capture.stack if place.role is Role.USER), None)
+        if thread.pass_ == "backward":
+            path = ["gradients", thread.forward.key[1] if thread.forward else "", op]
+        elif thread.pass_ == "update":
+            path = ["optimizer", op]
+        elif given_name and site and _is_spelled_out(given_name, site):
+            path = [given_name]
+        else:
+            function = site.function if site and site.function != "<module>" else ""
+            path = [*(capture.labels[::-1] or [function]), op]
+        return "/".join(filter(None, path))
+
+    def _admit(self, node: Node) -> Node:
+        repeats = self._repeats[node.name]
+        self._repeats[node.name] += 1
+        if repeats:
+            node.origin.key = (self._graph, f"{node.name}_{repeats}")
+        self.engine.armed.note_node(node.name, node.op)
+        if self.run.executions:
+            previous = self.run.executions[-1].node
+            previous.ends_line = line_of(previous) not in (None, line_of(node))
+        return node
+
+
+def _statement(place: Place) -> Statement | None:
+    return source_of(place.span.file).statement_at(place.span.line, place.span.column)
+
+
+def _is_spelled_out(name: str, site: Place) -> bool:
+    """Tells a name that the user gave from the default that the framework passes along."""
+    statement = _statement(site)
+    return statement is not None and any(getattr(part, "value", None) == name for part in statement.parts)
+
+
+def _is_on(node: Node, point: LineBreakpoint, place: Place) -> bool:
+    other = point.place_in(node.origin.stack)
+    return other is not None and other.moment is place.moment
+
+
+def _goes_on(waiting: _Waiting, node: Node) -> bool:
+    """Whether the node belongs to the line that is being waited for, or to a call that it made."""
+    if waiting.point and waiting.point.operation:
+        return _is_on(node, waiting.point, waiting.place)
+    moment: Moment | None = waiting.place.moment
+    if waiting.point or waiting.frame:
+        return any(place.moment is moment for place in node.origin.stack)
+    return line_of(node) == line_of(waiting.execution.node)
+
+
+def _is_complete(waiting: _Waiting, returning: FrameType | None) -> bool:
+    frame, moment = waiting.frame, waiting.place.moment
+    if frame is None or moment is None:
+        return False
+    if returning is not None and returning is waiting.callee:
+        return waiting.place.span in (waiting.point and waiting.point.operation, _result_span(waiting))
+    has_left = not moment.statement.line <= frame.f_lineno <= moment.statement.end_line
+    return returning is frame or has_left or frame.f_lasti < waiting.instruction
+
+
+def _result_span(waiting: _Waiting) -> Span | None:
+    """The last expression on the line that can run an op: in `print(x * 2)`, the product."""
+    statement = _statement(waiting.place)
+    if statement is None:
+        return None
+    spans = [
+        span_of(statement.span.file, part)
+        for part in statement.parts
+        if isinstance(part, OPERATIONS) and not _only_consumes(part)
+    ]
+    line = waiting.point.line if waiting.point else statement.span.line
+    spans = [span for span in spans if line in (statement.span.line, span.line)]
+    return spans[-1] if spans else None
+
+
+def _only_consumes(part: ast.AST) -> bool:
+    match part:
+        case ast.Call(func=ast.Name(name)):
+            return hasattr(builtins, name) and name not in ("abs", "sum", "pow")
+        case ast.Call(func=ast.Attribute(attr=name)):
+            return name in _CONSUMERS
+    return isinstance(getattr(part, "ctx", None), ast.Store)

@@ -1,0 +1,235 @@
+"""The engine: the state that every runtime and the front end share."""
+
+import contextlib
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+
+from tensordbg.engine.armed import Armed, Target
+from tensordbg.engine.eager import MOST_NODES, EagerWatch
+from tensordbg.engine.faults import Guard
+from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.lines import Lines
+from tensordbg.engine.listing import Listings
+from tensordbg.engine.origins import Origins, running_frames
+from tensordbg.engine.ports import Host
+from tensordbg.engine.positions import Owner, Positions
+from tensordbg.engine.stepping import Motion, Step, mark_line_ends
+from tensordbg.engine.stop import Stop
+from tensordbg.engine.watch import Watch
+from tensordbg.graph.node import Node, Origin, Pass, Program
+from tensordbg.graph.run import Execution, Run
+from tensordbg.graph.site import NodeKey, Place, Role
+
+
+class ThreadState(threading.local):
+    stop: Stop | None = None
+    step: Step | None = None
+    eager: EagerWatch | None = None
+    # The debugger is running code here, which hooks must let through unseen.
+    is_looking = False
+    # Set by runtimes, for the nodes that are being made.
+    pass_: Pass = "forward"
+    forward: Origin | None = None
+    # A tape or a module call has begun, so this eager run is bound to end.
+    is_mid_run = False
+    has_written_weights = False
+
+
+class Engine:
+    def __init__(self, host: Host, state_folder: Path) -> None:
+        self.host = host
+        self.thread = ThreadState()
+        self.frameworks = Frameworks()
+        self.positions = Positions(host)
+        self.origins = Origins(self.positions, self.frameworks, {})
+        self.lines = Lines(self.frameworks, self.positions)
+        self.listings = Listings(state_folder)
+        self.armed = Armed(host, self._rearm)
+        self.stop_guard = self.guard("stopping at nodes")
+        self.build_guard = self.guard("noting where nodes come from")
+        # Whether any run at all may need its nodes. Hooks check this first.
+        self.is_armed = False
+        self.needs_eager_nodes = False
+        self.on_rearm: list[Callable[[], None]] = []
+        self.new_graph_number = itertools.count().__next__
+        self._run_numbers = itertools.count(1)
+        self._last_run = 0
+        self._stepping_threads: set[int] = set()
+        self._said: set[str] = set()
+
+    def guard(self, job: str) -> Guard:
+        return Guard(job, self.host.say)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.host.say(text)
+
+    def switch_off(self) -> None:
+        """For a forked child, which has our hooks but no debugger."""
+        self.stop_guard.broken = self.build_guard.broken = True
+        self._rearm()
+
+    @contextlib.contextmanager
+    def looking(self) -> Iterator[None]:
+        before, self.thread.is_looking = self.thread.is_looking, True
+        try:
+            yield
+        finally:
+            self.thread.is_looking = before
+
+    def user_frames(self, frames: Iterable[FrameType] | None = None) -> list[FrameType]:
+        """Among those given, or else among this thread's."""
+        frames = frames or running_frames(sys._getframe())
+        return [f for f in frames if self.positions.owner(f.f_code.co_filename) is Owner.USER]
+
+    # Building.
+
+    def note_node(self, key: NodeKey, op: str) -> Origin:
+        """Call when a node has been added to a graph."""
+        stack = tuple(self.origins.capture().stack)
+        self.armed.note_node(key[1], op)
+        for place in stack:
+            if place.moment:
+                place.moment.made.add(key)
+                if len(place.moment.made) == 1:
+                    self.lines.learn(place.moment.statement, made_nodes=True)
+        if any(place.role is Role.USER for place in stack):
+            self.host.line_is_graph_code()
+        return Origin(key, op, stack, self.thread.pass_, self.thread.forward)
+
+    def note_unobservable_node(self, name: str, op: str, where: str) -> None:
+        """Call in place of `note_node` for a node that will run where we cannot stop."""
+        if not self.armed.all:
+            return
+        node = Node(Origin((-1, name), op, tuple(self.origins.capture().stack)))
+        on_lines = [point for point in self.armed.by_line if point.place_in(node.origin.stack)]
+        for point in [*on_lines, *(point for point in self.armed.by_name if point.matches(node))]:
+            self.say_once(f"The breakpoint {point} cannot stop at nodes that run in {where}.")
+
+    def note_declaration(self, frame: FrameType) -> Place:
+        """Call when a line of the user's sets up a layer whose nodes will be made later."""
+        place = self.positions.of(frame).place
+        self.host.line_is_graph_code()
+        for point in self.armed.by_line:
+            point.declares_layer |= point.was_passed_over and point.covers(place)
+        self._rearm()
+        return place
+
+    def program(self, name: str, bodies: Sequence[tuple[str, list[Node]]]) -> Program:
+        """From each function's name and nodes."""
+        for title, nodes in bodies:
+            self.listings.add(title, nodes)
+            mark_line_ends(nodes)
+            for node in nodes:
+                self.armed.note_node(node.name, node.op)
+        self.armed.review_names()
+        return Program(name, [nodes for _, nodes in bodies])
+
+    # Running.
+
+    def start_run(self, runs_built_graph: bool = False) -> int:
+        """Call at the start of every compiled run, whatever is armed. Returns its number."""
+        thread = self.thread
+        if self.is_armed:
+            self.host.run_is_starting()
+        if thread.eager and not thread.is_mid_run and thread.pass_ == "forward":
+            self._drop_eager_run()
+        if self.origins.moments.holds_frames:
+            self.build_guard.call(self.origins.settle, runs_built_graph)
+        self._last_run = number = next(self._run_numbers)
+        return number
+
+    def needs_nodes(self, program: Program, may_write: Callable[[object], bool]) -> bool:
+        """The choice of gear: whether this run has to go node by node."""
+        step = self.thread.step
+        return (
+            (step is not None and step.motion != "out")
+            or bool(self.armed.targets(program))
+            or any(may_write(point.variable) for point in self.armed.by_data)
+        )
+
+    def watch(self, number: int, program: Program, details: Mapping[str, object]) -> Watch:
+        return Watch(self, Run(number, program.name, details), program)
+
+    def end_run(self, watch: Watch) -> None:
+        """Call when a watched run has succeeded. A step that ran off its end returns to Python."""
+        step = self.thread.step
+        if step and step.start and watch.run.latest.get(step.start.node.key):
+            self.set_step(None)
+            self.stop_guard.call(self.host.pause)
+
+    def eager_run(self) -> EagerWatch:
+        thread = self.thread
+        if thread.eager and thread.eager.run.count >= MOST_NODES:
+            self.end_eager_run()
+        if thread.eager is None:
+            thread.eager = EagerWatch(self, self._last_run + 1)
+        return thread.eager
+
+    def unwatched_eager_run(self) -> EagerWatch:
+        """For a node that has failed while nothing was armed."""
+        return EagerWatch(self, self._last_run + 1)
+
+    def end_eager_run(self) -> None:
+        """Call after an optimizer step, or an outermost module call without gradients."""
+        self._last_run = next(self._run_numbers)
+        self.thread.is_mid_run = self.thread.has_written_weights = False
+        if watch := self.thread.eager:
+            self._drop_eager_run()
+            self.end_run(watch)
+
+    def _drop_eager_run(self) -> None:
+        if watch := self.thread.eager:
+            self.stop_guard.call(watch.close)
+            self.stop_guard.call(self.armed.review_names)
+            self.thread.eager = None
+            self.origins.forget()
+
+    # Stopping.
+
+    def stop_at(self, watch: Watch, execution: Execution, hits: Sequence[Target]) -> None:
+        self.thread.stop = Stop(watch, execution, execution, self.user_frames(), hits)
+        self.thread.step = None
+        try:
+            self.host.pause()
+        finally:
+            self.thread.stop = None
+            self.set_step(self.thread.step)
+
+    def resume(self, motion: Motion) -> bool:
+        """At a node stop. True if the stop has only moved, and the thread is to stay paused."""
+        thread, stop = self.thread, self.thread.stop
+        assert stop
+        if stop.move(motion):
+            return True
+        is_endless = stop.watch is thread.eager and not thread.is_mid_run and thread.pass_ == "forward"
+        if motion == "out" and is_endless:
+            self.host.pause_at_next_line()
+        elif motion != "continue" and not stop.error:
+            thread.step = Step(motion, stop.cursor)
+        return False
+
+    def step_into(self, frame: FrameType) -> None:
+        """At a Python stop: if the line runs nodes, the step is to end at the first."""
+        if not self.lines.calls_user_function(frame):
+            self.set_step(Step("into"))
+
+    def set_step(self, step: Step | None) -> None:
+        self.thread.step = step
+        (self._stepping_threads.add if step else self._stepping_threads.discard)(threading.get_ident())
+        self._rearm()
+        if not self.needs_eager_nodes and self.thread.eager:
+            # Nodes will now run unseen, so what follows is not the rest of this run.
+            self._drop_eager_run()
+
+    def _rearm(self) -> None:
+        is_on, is_stepping = not self.stop_guard.broken, bool(self._stepping_threads)
+        self.is_armed = is_on and (is_stepping or bool(self.armed.all))
+        self.needs_eager_nodes = is_on and (is_stepping or any(p.needs_eager_nodes for p in self.armed.all))
+        for listener in self.on_rearm:
+            listener()

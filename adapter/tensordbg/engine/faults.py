@@ -1,0 +1,33 @@
+"""A fault in tensordbg is reported once, switches its hook off, and lets the script go on."""
+
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Unobservable(Exception):
+    """A run cannot be taken node by node without changing it. The message says why."""
+
+
+class Guard:
+    def __init__(self, job: str, say: Callable[[str], None]) -> None:
+        self._job = job
+        self._say = say
+        self.broken = False
+
+    def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """The result of `work`, or None once any call through this guard has failed."""
+        if self.broken:
+            return None
+        try:
+            return work(*args, **kwargs)
+        except Exception:
+            self.broken = True
+            self._say(
+                f"A fault in tensordbg has switched off {self._job}. The script goes on.\n"
+                + traceback.format_exc()
+            )
+            return None

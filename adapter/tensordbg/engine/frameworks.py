@@ -1,0 +1,40 @@
+"""The frameworks that the script has imported, asked as one."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tensordbg.engine.ports import Compound, Framework
+from tensordbg.graph.node import Symbol
+
+
+class Frameworks:
+    def __init__(self) -> None:
+        self._all: list[Framework] = []
+        self._by_type: dict[type, Framework | None] = {}
+
+    def add(self, framework: Framework) -> None:
+        self._all.append(framework)
+        self._by_type.clear()
+
+    def __iter__(self) -> Iterator[Framework]:
+        return iter(self._all)
+
+    def of_type(self, kind: type) -> Framework | None:
+        """The framework to which tensors of this type belong."""
+        if kind not in self._by_type:
+            self._by_type[kind] = next((f for f in self._all if f.is_tensor_type(kind)), None)
+        return self._by_type[kind]
+
+    def symbol(self, value: object) -> Symbol | Compound | None:
+        framework = self.of_type(type(value))
+        return framework.symbol(value) if framework else None
+
+    def is_symbolic(self, value: object) -> bool:
+        return any(framework.is_symbolic(value) for framework in self._all)
+
+    @contextlib.contextmanager
+    def inspecting(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for framework in self._all:
+                stack.enter_context(framework.inspecting())
+            yield

@@ -1,0 +1,185 @@
+"""Following the user's frames from node to node, to learn what each statement read and assigned.
+
+Nothing is traced. A frame's names are read when a statement makes its first node, and what the
+statement assigned is read when the next one does, or when the frame is found to have returned.
+"""
+
+from dataclasses import dataclass
+from types import FrameType
+
+from tensordbg.engine import snapshots
+from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.positions import Position, Positions
+from tensordbg.engine.snapshots import Missing
+from tensordbg.engine.sources import Statement
+from tensordbg.graph.node import Symbol
+from tensordbg.graph.site import Invocation, Moment, Span
+
+FrameId = tuple[int, int]
+
+
+def frame_id(frame: FrameType) -> FrameId:
+    return id(frame), id(frame.f_code)
+
+
+@dataclass(eq=False, slots=True)
+class _Followed:
+    invocation: Invocation
+    # For a block that a framework made into a function: the frame that the block belongs to.
+    outer: "_Followed | None"
+    frame: FrameType | None
+    # Of the latest node.
+    moment: Moment | None = None
+    statement: Statement | None = None
+    callee: FrameType | None = None
+    instruction: int = -1
+
+
+class Moments:
+    """One thread's frames that have made nodes and were running when last seen."""
+
+    def __init__(self, positions: Positions, frameworks: Frameworks) -> None:
+        self._positions = positions
+        self._frameworks = frameworks
+        self._followed: dict[FrameId, _Followed] = {}
+        self.holds_frames = False
+
+    def current(self, frame: FrameType, callee: FrameType | None, position: Position) -> Moment | None:
+        statement = position.statement
+        if statement is None:
+            return None
+        followed = self._follow(frame, statement)
+        if not self._is_same_execution(followed, frame, callee, position):
+            names = self._snapshot(followed)
+            self._complete(followed, names, statement)
+            if followed.outer:
+                self._complete(followed.outer, names, None)
+            followed.moment = Moment(statement.span, followed.invocation, names)
+            followed.statement = statement
+            followed.invocation.moments.append(followed.moment)
+        followed.callee, followed.instruction = callee, frame.f_lasti
+        return followed.moment
+
+    def close_returned(self, running: set[FrameId]) -> None:
+        for key in [key for key in self._followed if key not in running]:
+            followed = self._followed.pop(key)
+            if followed.frame:
+                self._complete(followed, self._snapshot(followed), None, returned=True)
+            if not followed.outer:
+                followed.invocation.running = None
+
+    def release(self, runs_graph: bool) -> None:
+        """Lets go of the frames that are still running, so that they die when they return."""
+        for followed in self._followed.values():
+            if followed.frame and followed.moment:
+                now = self._positions.of(followed.frame).statement
+                if now is followed.statement:
+                    followed.moment.runs_graph = runs_graph
+                else:
+                    self._complete(followed, self._snapshot(followed), now)
+            followed.frame = followed.callee = followed.moment = None
+        self.holds_frames = False
+
+    def forget(self) -> None:
+        self._followed.clear()
+        self.holds_frames = False
+
+    def _follow(self, frame: FrameType, statement: Statement) -> _Followed:
+        self.holds_frames = True
+        followed = self._followed.get(frame_id(frame))
+        if followed is None:
+            outer = self._outer(frame, statement)
+            scope, code = statement.scope, frame.f_code
+            span, names = scope.span, scope.names if scope.parent else frozenset()
+            if _is_expression(frame):
+                span, names = statement.span, frozenset(code.co_varnames)
+            own = Invocation(span, frame.f_globals, names, frame_id(frame))
+            followed = _Followed(outer.invocation if outer else own, outer, frame)
+            self._followed[frame_id(frame)] = followed
+        followed.frame = frame
+        return followed
+
+    def _outer(self, frame: FrameType, statement: Statement) -> _Followed | None:
+        if not self._positions.is_helper(frame.f_code):
+            return None
+        outer = frame.f_back
+        while outer and outer.f_code.co_filename != frame.f_code.co_filename:
+            outer = outer.f_back
+        return self._follow(outer, statement) if outer else None
+
+    def _is_same_execution(
+        self, followed: _Followed, frame: FrameType, callee: FrameType | None, position: Position
+    ) -> bool:
+        statement = position.statement
+        if not followed.moment or statement is None or followed.statement is not statement:
+            return False
+        if not statement.loop or frame.f_lasti > followed.instruction:
+            return True
+        same_call = frame.f_lasti == followed.instruction and callee is followed.callee
+        return same_call or statement.is_in_comprehension(position.place.span)
+
+    def _snapshot(self, followed: _Followed) -> dict[str, object]:
+        frame = followed.frame
+        names = self._snapshot(followed.outer) if followed.outer else {}
+        if frame is None:
+            return names
+        if frame.f_locals is frame.f_globals:
+            # A module's other names stay readable, and should read as they are now.
+            frozen = snapshots.freeze(dict(frame.f_globals), self._frameworks)
+            return {name: value for name, value in frozen.items() if snapshots.holds_tensor(value)}
+        return names | snapshots.freeze(dict(frame.f_locals), self._frameworks)
+
+    def _complete(
+        self,
+        followed: _Followed,
+        names: dict[str, object],
+        following: Statement | None,
+        returned: bool = False,
+    ) -> None:
+        """Reads what a statement assigned from names seen later, unless they may have changed."""
+        moment, statement, frame = followed.moment, followed.statement, followed.frame
+        followed.moment = None
+        if not moment or not statement or not frame or _is_expression(frame):
+            return
+        if following is None and not returned:
+            # A header, whose block is only now beginning.
+            return
+        for name in statement.assigns & names.keys():
+            value = names[name]
+            is_own_result = name == statement.single_target and _was_made_in(moment, value)
+            # The framework rebinds the names that a block shares with its function.
+            is_shared = returned and followed.outer and name in frame.f_code.co_freevars
+            is_intact = not is_shared and not _may_be_rebound(name, statement, following)
+            moment.assigned.setdefault(name, value if is_own_result or is_intact else Missing())
+
+
+def _is_expression(frame: FrameType) -> bool:
+    """A lambda or a comprehension."""
+    return frame.f_code.co_name.startswith("<") and frame.f_code.co_name != "<module>"
+
+
+def _was_made_in(moment: Moment, value: object) -> bool:
+    return isinstance(value, Symbol) and value.node in moment.made
+
+
+def _may_be_rebound(name: str, statement: Statement, following: Statement | None) -> bool:
+    """Whether another assignment to the name lies on a way from one statement to the next."""
+    start = _end_of(statement)
+    end = _start_of(following.span) if following else (statement.scope.span.end_line + 1, 0)
+    ranges = [(start, end)]
+    if statement.loop and following and end < start:
+        loop = statement.loop
+        ranges = [(start, (loop.end_line, loop.end_column)), (_start_of(loop), end)]
+    return any(
+        name in other.assigns and any(a <= _start_of(other.span) and _end_of(other) <= b for a, b in ranges)
+        for other in statement.scope.statements
+    )
+
+
+def _start_of(span: Span) -> tuple[int, int]:
+    return span.line, span.column
+
+
+def _end_of(statement: Statement) -> tuple[int, int]:
+    """With its blocks."""
+    return statement.node.end_lineno or 0, statement.node.end_col_offset or 0

@@ -1,0 +1,136 @@
+"""What the script's names mean at a place in graph code."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
+
+from tensordbg.engine import snapshots
+from tensordbg.engine.lineage import Viewpoint, creation_stack
+from tensordbg.engine.moments import frame_id
+from tensordbg.engine.snapshots import Missing
+from tensordbg.engine.sources import Statement, canonical, source_of
+from tensordbg.graph.node import Symbol
+from tensordbg.graph.run import NOT_COMPUTED, Execution
+from tensordbg.graph.site import Invocation, Moment, Span
+
+# How far back a hover looks for a call of the function that it is in.
+_MOST_SEARCHED = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """Values may be symbols; `viewpoint` is the one from which to look those up."""
+
+    viewpoint: Viewpoint | None
+    # The user's frames that are running, innermost first.
+    live: Sequence[FrameType]
+    moment: Moment | None = None
+    # Whether to take a name from before or after the statement. None: the newest that has a value.
+    after: bool | None = None
+
+    def lookup(self, name: str) -> object:
+        """Raises KeyError."""
+        if self.moment and self.moment.invocation:
+            try:
+                return self._in_graph_code(name, self.moment, self.moment.invocation)
+            except KeyError:
+                pass
+        # The loop that runs the graph: `step == 3` is a natural condition on a node.
+        for frame in self.live[:1]:
+            return frame.f_locals[name] if name in frame.f_locals else frame.f_globals[name]
+        raise KeyError(name)
+
+    def locals(self) -> dict[str, object]:
+        if not (self.moment and self.moment.invocation):
+            return {}
+        known = self.moment.before.keys() | self.moment.assigned.keys()
+        # Generated code has names of its own.
+        own = self.moment.invocation.local_names or known
+        return {name: self.lookup(name) for name in sorted(known & own)}
+
+    def at(self, path: str, line: int, editor_column: int) -> "Names":
+        """The names as they are at a position in the source, which need not be where we stopped."""
+        source = source_of(path)
+        column = source.byte_column(line, editor_column)
+        statement = source.statement_at(line, column)
+        if not statement or not self.viewpoint:
+            return self
+        for execution, moment in self._moments(self.viewpoint):
+            invocation = moment.invocation
+            if invocation and _is_same(invocation.scope, statement.scope.span):
+                there = _nearest(invocation, moment, statement)
+                after = statement.is_store_at(line, column) if there else None
+                return Names(self.viewpoint.at(execution), self.live, there or moment, after)
+        for frame in self.live:
+            here = source_of(frame.f_code.co_filename).statement_at(frame.f_lineno)
+            if here and _is_same(here.scope.span, statement.scope.span):
+                return Names(self.viewpoint, [frame])
+        if not statement.scope.parent:
+            return self
+        # A function that has made no node in this run: our own `x` is not its `x`.
+        module = self.moment.invocation.globals if self.moment and self.moment.invocation else {}
+        unreached = Invocation(statement.scope.span, module, statement.scope.names, None)
+        return Names(self.viewpoint, self.live, Moment(statement.span, unreached))
+
+    def _moments(self, viewpoint: Viewpoint) -> Iterator[tuple[Execution, Moment]]:
+        if self.moment:
+            yield viewpoint.execution, self.moment
+        earlier = (each for each in reversed(viewpoint.run.executions) if each.index <= viewpoint.now)
+        for execution in itertools.chain([viewpoint.execution], itertools.islice(earlier, _MOST_SEARCHED)):
+            yield from ((execution, place.moment) for place in creation_stack(execution) if place.moment)
+
+    def _in_graph_code(self, name: str, moment: Moment, invocation: Invocation) -> object:
+        running = next((f for f in self.live if frame_id(f) == invocation.running), None)
+        try:
+            frozen = self._frozen(name, moment, running)
+        except KeyError:
+            if running and name in running.f_locals:
+                return running.f_locals[name]
+            if name in invocation.local_names:
+                return Missing(NOT_COMPUTED)
+            return invocation.globals[name]
+        is_plain = not snapshots.holds_tensor(frozen) and not isinstance(frozen, Missing)
+        if running and is_plain and name in running.f_locals:
+            return running.f_locals[name]
+        return snapshots.thaw(frozen)
+
+    def _frozen(self, name: str, moment: Moment, running: FrameType | None) -> object:
+        source = source_of(moment.statement.file)
+        statement = source.statement_at(moment.statement.line, moment.statement.column)
+        if self.after is False or not statement:
+            return moment.before[name]
+        if name in moment.assigned:
+            value = moment.assigned[name]
+            is_ready = self.after or self._is_computed(value)
+            return value if is_ready or name not in statement.reads else moment.before.get(name, value)
+        is_under_way = running and statement.span.line <= running.f_lineno <= statement.span.end_line
+        if is_under_way and name == statement.single_target:
+            if self.after or name not in statement.reads:
+                # What the name holds is left over from an earlier pass through this line.
+                return Missing(NOT_COMPUTED)
+        elif running and name in statement.assigns:
+            raise KeyError(name)
+        return moment.before[name]
+
+    def _is_computed(self, frozen: object) -> bool:
+        symbols = [leaf for leaf in snapshots.leaves(frozen) if isinstance(leaf, Symbol)]
+        return self.viewpoint is not None and all(
+            self.viewpoint.tensor(symbol).absence != NOT_COMPUTED for symbol in symbols
+        )
+
+
+def _is_same(a: Span, b: Span) -> bool:
+    return (a.line, a.column) == (b.line, b.column) and canonical(a.file) == canonical(b.file)
+
+
+def _nearest(invocation: Invocation, now: Moment, statement: Statement) -> Moment | None:
+    """The execution of a statement that goes with `now`: the same pass through a Python loop."""
+    index = invocation.moments.index(now)
+    past, future = invocation.moments[index::-1], invocation.moments[index + 1 :]
+    order = future + past if statement.span.line > now.statement.line else past + future
+    return next((each for each in order if _is_same(each.statement, statement.span)), None)
+
+
+def frame_names(frame: FrameType) -> Mapping[str, object]:
+    return {**frame.f_globals, **frame.f_locals}

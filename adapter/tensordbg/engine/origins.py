@@ -1,0 +1,138 @@
+"""Reading a node's creation stack off the Python stack."""
+
+import dataclasses
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+
+from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.moments import FrameId, Moments, frame_id
+from tensordbg.engine.positions import Owner, Positions
+from tensordbg.graph.site import Moment, Place, Role
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """What a framework's frame says about the nodes that are made beneath it."""
+
+    # A layer's name.
+    label: str = ""
+    # The user's line that constructed the layer or, with no label, that wired it into a model.
+    declaration: Place | None = None
+    # A trace begins here: the frames further out are not part of this graph.
+    is_boundary: bool = False
+
+
+@dataclass(slots=True)
+class Capture:
+    # Innermost first.
+    stack: list[Place] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    # For each moment, its frame and the frame that it has called.
+    frames: dict[Moment, tuple[FrameType, FrameType | None]] = field(default_factory=dict)
+    # The index in the stack of a layer's declaration, until the layer's caller is reached.
+    last_layer: int | None = None
+
+    def shadow_layer(self) -> None:
+        if self.last_layer is not None:
+            layer = self.stack[self.last_layer]
+            self.stack[self.last_layer] = dataclasses.replace(layer, role=Role.SHADOWED)
+            self.last_layer = None
+
+
+def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+class Origins(threading.local):
+    """Each thread follows its own frames; `markers` and `positions` are shared."""
+
+    def __init__(
+        self,
+        positions: Positions,
+        frameworks: Frameworks,
+        markers: dict[int, Callable[[FrameType], Mark]],
+    ) -> None:
+        self._positions = positions
+        self._markers = markers
+        self.moments = Moments(positions, frameworks)
+        self._declared: dict[FrameId, tuple[FrameType, Place, Moment]] = {}
+
+    def mark(self, code: CodeType, read: Callable[[FrameType], Mark]) -> None:
+        self._markers[id(code)] = read
+
+    def capture(self) -> Capture:
+        capture = Capture()
+        # The file of a generated block whose own function has not been reached yet.
+        block_file = None
+        callee = None
+        for frame in self._close_returned():
+            path = frame.f_code.co_filename
+            owner = self._positions.owner(path)
+            if marker := self._markers.get(id(frame.f_code)):
+                mark = marker(frame)
+                if mark.is_boundary:
+                    self._add_outside(capture, frame)
+                    break
+                self._add_mark(capture, frame, mark)
+            elif owner is Owner.USER:
+                if path != block_file:
+                    self._add_user_frame(capture, frame, callee)
+                block_file = path if self._positions.is_helper(frame.f_code) else None
+            elif owner is Owner.LIBRARY:
+                capture.stack.append(self._positions.of(frame).place)
+            callee = frame
+        return capture
+
+    def settle(self, runs_graph: bool = False) -> None:
+        """Building is over for now: completes what was learnt, and holds no frame any longer."""
+        self._close_returned()
+        self.moments.release(runs_graph)
+        self._declared.clear()
+
+    def forget(self) -> None:
+        self.moments.forget()
+        self._declared.clear()
+
+    def end_trace(self) -> None:
+        self._close_returned()
+
+    def _close_returned(self) -> list[FrameType]:
+        frames = list(running_frames(sys._getframe(2)))
+        running = {(id(frame), id(frame.f_code)) for frame in frames}
+        self.moments.close_returned(running)
+        self._declared = {key: kept for key, kept in self._declared.items() if key in running}
+        return frames
+
+    def _add_user_frame(self, capture: Capture, frame: FrameType, callee: FrameType | None) -> None:
+        position = self._positions.of(frame)
+        capture.shadow_layer()
+        moment = self.moments.current(frame, callee, position)
+        capture.stack.append(Place(position.place.span, position.place.function, Role.USER, moment))
+        if moment:
+            capture.frames[moment] = (frame, callee)
+
+    def _add_mark(self, capture: Capture, frame: FrameType, mark: Mark) -> None:
+        if mark.label:
+            capture.labels.append(mark.label)
+        elif mark.declaration:
+            capture.shadow_layer()
+        capture.last_layer = len(capture.stack) if mark.label and mark.declaration else None
+        if not mark.declaration:
+            return
+        kept = self._declared.get(frame_id(frame))
+        if not kept or kept[1] is not mark.declaration:
+            kept = (frame, mark.declaration, Moment(mark.declaration.span))
+            self._declared[frame_id(frame)] = kept
+        place = Place(mark.declaration.span, mark.declaration.function, Role.DECLARATION, kept[2])
+        capture.stack.append(place)
+
+    def _add_outside(self, capture: Capture, boundary: FrameType) -> None:
+        if any(place.is_shown for place in capture.stack):
+            return
+        if frame := self._positions.innermost_user_frame(boundary):
+            capture.stack.append(dataclasses.replace(self._positions.of(frame).place, role=Role.OUTSIDE))

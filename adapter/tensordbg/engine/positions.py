@@ -1,0 +1,106 @@
+"""From a running frame to a position in the user's source."""
+
+import enum
+import itertools
+import os
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Protocol
+
+from tensordbg.engine.ports import Host
+from tensordbg.engine.sources import Statement, source_of
+from tensordbg.graph.site import Place, Role, Span
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    # The debugger, and the framework's own plumbing.
+    HIDDEN = enum.auto()
+
+
+class GeneratedCode(Protocol):
+    """A file that a framework wrote from one of the user's functions, and runs in its place."""
+
+    original_path: str
+
+    def original(self, span: Span) -> tuple[Span, Statement] | None: ...
+
+    def stopping_lines(self) -> dict[int, Statement]:
+        """For each of the user's statements, the one generated line that does its work."""
+
+    def is_helper(self, code: CodeType) -> bool:
+        """Whether the code is a block of the user's function rather than a function of theirs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    # Has no moment.
+    place: Place
+    statement: Statement | None
+    # Keeps the identity in the cache's key from being used again.
+    code: CodeType
+
+
+class Positions:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._hidden_folders: tuple[str, ...] = ()
+        self._owners: dict[str, Owner] = {}
+        self._positions: dict[tuple[int, int], Position] = {}
+        self.generated: dict[str, GeneratedCode] = {}
+
+    def hide(self, folder: str) -> None:
+        self._hidden_folders += (os.path.join(folder, ""),)
+        self._owners.clear()
+
+    def add_generated(self, path: str, code: GeneratedCode) -> None:
+        self.generated[path] = code
+        self._owners.pop(path, None)
+        if self.owner(path) is Owner.USER:
+            self._host.code_was_generated(path)
+
+    def owner(self, path: str) -> Owner:
+        owner = self._owners.get(path)
+        if owner is None:
+            owner = self._owners[path] = self._find_owner(path)
+        return owner
+
+    def innermost_user_frame(self, frame: FrameType | None) -> FrameType | None:
+        while frame and self.owner(frame.f_code.co_filename) is not Owner.USER:
+            frame = frame.f_back
+        return frame
+
+    def is_helper(self, code: CodeType) -> bool:
+        generated = self.generated.get(code.co_filename)
+        return generated is not None and generated.is_helper(code)
+
+    def of(self, frame: FrameType) -> Position:
+        key = (id(frame.f_code), frame.f_lasti)
+        position = self._positions.get(key)
+        if position is None:
+            position = self._positions[key] = self._find_position(frame)
+        return position
+
+    def _find_owner(self, path: str) -> Owner:
+        if path in self.generated:
+            return self.owner(self.generated[path].original_path)
+        if path.startswith(("<", *self._hidden_folders)) or self._host.is_own_file(path):
+            return Owner.HIDDEN
+        return Owner.USER if self._host.is_user_file(path) else Owner.LIBRARY
+
+    def _find_position(self, frame: FrameType) -> Position:
+        code = frame.f_code
+        found = next(itertools.islice(code.co_positions(), max(frame.f_lasti, 0) // 2, None))
+        line = found[0] or code.co_firstlineno
+        path = os.path.abspath(code.co_filename)
+        span = Span(path, line, found[2] or 0, found[1] or line, found[3] or 0)
+        is_user = self.owner(code.co_filename) is Owner.USER
+        function, statement = code.co_name, None
+        if generated := self.generated.get(code.co_filename):
+            if original := generated.original(span):
+                span, statement = original
+                function = statement.scope.name
+        elif is_user and (statement := source_of(path).statement_at(line, span.column)):
+            span = statement.snap(span)
+        return Position(Place(span, function, Role.USER if is_user else Role.LIBRARY), statement, code)

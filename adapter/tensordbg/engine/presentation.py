@@ -1,0 +1,182 @@
+"""Values and node frames as trees of named rows, for any front end to show."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensordbg.engine import lineage, snapshots
+from tensordbg.engine.snapshots import Missing
+from tensordbg.engine.stop import Frame, Stop
+from tensordbg.engine.values import Values
+from tensordbg.graph.run import Execution, Tensor
+from tensordbg.graph.site import Place
+from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.slices import Page, slices
+from tensordbg.tensors.statistics import kind_of, measure
+from tensordbg.tensors.text import MOST_ELEMENTS, element_text, summary
+from tensordbg.tensors.view import view_of_array
+
+
+class Row(NamedTuple):
+    name: str
+    value: object
+    # Gives the value again. One that starts with "[" or "." follows the parent's expression.
+    expression: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Shown as it is, with nothing inside."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    text: str
+    rows: Callable[[], Iterable[Row]]
+
+
+def is_presented(kind: type, values: Values) -> bool:
+    return kind in (Text, Missing, Group, Page) or values.is_tensor_type(kind)
+
+
+def has_rows(kind: type) -> bool:
+    return kind not in (Text, Missing)
+
+
+def describe(value: object, values: Values) -> str:
+    if isinstance(value, Text | Group):
+        return value.text
+    if isinstance(value, Missing):
+        return value.why
+    return summary(view_of_array(value.rows) if isinstance(value, Page) else values.view(value))
+
+
+def rows(value: object, values: Values) -> list[Row]:
+    """A tensor's are its statistics, gradient and producing node, then its slices."""
+    if isinstance(value, Group):
+        return list(value.rows())
+    if isinstance(value, Page):
+        return [Row(name, _element(child)) for name, child in value.children()]
+    view, found = values.view(value), []
+    elements = view.elements
+    if elements is not None and 0 < elements.size <= MOST_ELEMENTS and kind_of(elements) != "other":
+        found.append(Row("statistics", Group("", lambda: _statistics(elements))))
+    tensor = values.resolve(value)
+    if not isinstance(tensor, Tensor) and values.viewpoint:
+        tensor = _made_in(values.viewpoint, value)
+    if isinstance(tensor, Tensor) and (producer := tensor.producer):
+        found += _gradients(tensor, producer, values)
+        found.append(Row("node", _node_group(producer)))
+    found += [Row(name, part) for name, part in view.parts.items()]
+    if elements is not None and not view.parts:
+        found += [Row(name, _element(child), name) for name, child in slices(elements)]
+    return found
+
+
+def scopes(stop: Stop, frame: Frame) -> dict[str, Group]:
+    execution = frame.execution
+    if not frame.is_node:
+        context = stop.context(frame)
+        resolve, names = context.values.resolve, context.names.locals()
+        local = [Row(name, snapshots.map_leaves(value, resolve), name) for name, value in names.items()]
+        return {"Locals": Group("", lambda: local)}
+    outputs = execution.outputs
+    output_rows = [
+        Row(tensor.name, tensor, "$out" if len(outputs) == 1 else f"$out[{slot}]")
+        for slot, tensor in enumerate(outputs)
+    ]
+    run = stop.watch.run
+    facts = {"number": run.number, "of": run.title, "nodes so far": stop.cursor.index + 1}
+    return {
+        "Outputs": Group("", lambda: output_rows),
+        "Inputs": Group("", lambda: _inputs(execution, "$inputs")),
+        "Node": Group("", lambda: _node_rows(execution)),
+        "Run": Group("", lambda: _facts(facts | dict(run.details))),
+    }
+
+
+def _inputs(execution: Execution, word: str = "") -> list[Row]:
+    names = [tensor.name for tensor in execution.inputs]
+    # An editor tells rows apart by their names.
+    return [
+        Row(name if names.count(name) == 1 else f"{name} ({index})", tensor, word and f"{word}[{index}]")
+        for index, (name, tensor) in enumerate(zip(names, execution.inputs, strict=True))
+    ]
+
+
+def _node_group(execution: Execution) -> Group:
+    node = execution.node
+    where = f" at {_where(node.site)}" if node.site else ""
+    inputs = Row("inputs", Group(str(len(execution.inputs)), lambda: _inputs(execution)))
+    return Group(f"{node.name} ({node.op}){where}", lambda: [*_node_rows(execution), inputs])
+
+
+def _node_rows(execution: Execution) -> list[Row]:
+    node, origin = execution.node, execution.node.origin
+    stack = lineage.creation_stack(execution)
+    callers = [each.caller.name for each in execution.activation.chain() if each.caller]
+    return _facts(
+        {
+            "name": node.name,
+            "op": node.op,
+            "pass": origin.pass_,
+            "site": node.site and _where(node.site),
+            "forward node": origin.forward and origin.forward.key[1],
+            "called through": " > ".join(reversed(callers)),
+            "iteration": ".".join(map(str, execution.iterations)),
+            "attributes": node.attributes(),
+            "creation stack": {f"{i} {p.function}": _where(p) for i, p in enumerate(stack)},
+        }
+    )
+
+
+def _facts(facts: Mapping[str, object]) -> list[Row]:
+    def shown(value: object) -> object:
+        if isinstance(value, Mapping):
+            return Group(str(len(value)), lambda: _facts(value))
+        return Text(str(value)) if isinstance(value, str | int | float | list) else value
+
+    def is_empty(value: object) -> bool:
+        return value is None or (isinstance(value, str | Mapping) and not value)
+
+    return [Row(name, shown(value)) for name, value in facts.items() if not is_empty(value)]
+
+
+def _statistics(elements: Array) -> list[Row]:
+    found = measure(elements)
+    counts = {"NaN": found.nan, "+Inf": found.positive_inf, "-Inf": found.negative_inf}
+    spread = {"min": found.minimum, "max": found.maximum, "mean": found.mean, "std": found.deviation}
+    if kind_of(elements) == "complex":
+        spread = {f"{name} |z|": number for name, number in spread.items()}
+    facts = {"elements": found.size, "zeros": found.zeros}
+    is_float = kind_of(elements) in ("real", "complex")
+    return _facts(facts | (counts if is_float else {}) | (spread if found.finite else {}))
+
+
+def _gradients(tensor: Tensor, producer: Execution, values: Values) -> list[Row]:
+    # In a loop there is one gradient for each iteration, and this would show the wrong one.
+    if producer.previous or producer.iterations or tensor not in producer.outputs:
+        return []
+    if values.viewpoint and values.viewpoint.run.latest.get(producer.node.key) is not producer:
+        return []
+    found = producer.node.origin.gradients.get(producer.outputs.index(tensor), [])
+    names = ["gradient", *(f"gradient {n}" for n in range(2, len(found) + 1))]
+    return [Row(name, values.resolve(each)) for name, each in zip(names, found, strict=False)]
+
+
+def _made_in(viewpoint: lineage.Viewpoint, value: object) -> Tensor | None:
+    outputs = (t for execution in reversed(viewpoint.run.executions) for t in execution.outputs)
+    return next((tensor for tensor in outputs if tensor.value is value), None)
+
+
+def _element(value: object) -> object:
+    if isinstance(value, np.str_ | np.bytes_):
+        return value.item()
+    return Text(element_text(value)) if isinstance(value, np.generic) else value
+
+
+def _where(place: Place) -> str:
+    return f"{os.path.basename(place.span.file)}:{place.span.line}"

@@ -1,0 +1,88 @@
+"""Keeping what names held while a graph was built, without keeping the script's objects alive."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.ports import Compound
+from tensordbg.graph.node import Symbol
+from tensordbg.graph.run import NOT_KEPT
+
+_LONGEST_CONTAINER = 512
+_DEEPEST_CONTAINER = 3
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """Stands for a name that has no value to show."""
+
+    why: str = NOT_KEPT
+
+
+@dataclass(frozen=True, slots=True)
+class _Weak:
+    target: "weakref.ref[Any]"
+    is_tensor: bool
+
+
+def is_container(value: object) -> bool:
+    kind = type(value)
+    plain = kind in (list, tuple, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+    return plain and len(value) <= _LONGEST_CONTAINER  # type: ignore[arg-type]
+
+
+def map_leaves(value: Any, change: Callable[[Any], object], depth: int = 0, copy: bool = False) -> Any:
+    """Applies `change` inside small lists, tuples and dicts, which it rebuilds only if need be."""
+    if depth >= _DEEPEST_CONTAINER or not is_container(value):
+        return change(value)
+    old = list(value.values() if isinstance(value, dict) else value)
+    new = [map_leaves(item, change, depth + 1, copy) for item in old]
+    if not copy and all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    if isinstance(value, dict):
+        return dict(zip(value, new, strict=True))
+    return getattr(type(value), "_make", type(value))(new)
+
+
+def leaves(value: Any, depth: int = 0) -> Iterator[object]:
+    if depth >= _DEEPEST_CONTAINER or not is_container(value):
+        yield value
+    else:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item, depth + 1)
+
+
+def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, object]:
+    def freeze_leaf(value: object) -> object:
+        kind = type(value)
+        if kind in _ATOMS:
+            return value
+        framework = frameworks.of_type(kind)
+        if framework and (symbol := framework.symbol(value)):
+            return symbol
+        if kind.__weakrefoffset__:
+            return _Weak(weakref.ref(value), framework is not None)
+        # NumPy's scalars and dtypes are small and never change.
+        return value if kind.__module__.startswith("numpy") else Missing()
+
+    return {name: map_leaves(value, freeze_leaf, copy=True) for name, value in names.items()}
+
+
+def thaw(frozen: object) -> object:
+    def thaw_leaf(value: object) -> object:
+        if not isinstance(value, _Weak):
+            return value
+        target = value.target()
+        return Missing() if target is None else target
+
+    return map_leaves(frozen, thaw_leaf)
+
+
+def holds_tensor(frozen: object) -> bool:
+    return any(
+        isinstance(leaf, Symbol | Compound) or (isinstance(leaf, _Weak) and leaf.is_tensor)
+        for leaf in leaves(frozen)
+    )

@@ -1,0 +1,209 @@
+"""The statements of the user's files, and what each reads and assigns."""
+
+import ast
+import functools
+import os
+import tokenize
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensordbg.graph.site import Span
+
+# The expressions that can call into a framework.
+OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.AugAssign)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+
+
+@functools.cache
+def canonical(path: str) -> str:
+    """Equal for all spellings of one file's path."""
+    return os.path.normcase(os.path.realpath(path))
+
+
+def span_of(file: str, node: ast.AST) -> Span:
+    assert isinstance(node, ast.expr | ast.stmt)
+    end_line, end_column = node.end_lineno or node.lineno, node.end_col_offset or 0
+    return Span(file, node.lineno, node.col_offset, end_line, end_column)
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """A function, or the module."""
+
+    name: str
+    span: Span
+    parent: "Scope | None"
+    names: frozenset[str]
+    statements: list["Statement"]
+
+    def sees(self, name: str) -> bool:
+        return name in self.names or (self.parent is not None and self.parent.sees(name))
+
+
+@dataclass(eq=False)
+class Statement:
+    """A simple statement, or the header of a compound one."""
+
+    node: ast.stmt
+    span: Span
+    scope: Scope
+    # The outermost loop around it in its function.
+    loop: Span | None
+
+    @functools.cached_property
+    def parts(self) -> list[ast.AST]:
+        """Its syntax, each part after the parts inside it."""
+        return list(inner_first(self.node))
+
+    @functools.cached_property
+    def operations(self) -> list[Span]:
+        return [span_of(self.span.file, part) for part in self.parts if isinstance(part, OPERATIONS)]
+
+    @functools.cached_property
+    def reads(self) -> set[str]:
+        names = {p.id for p in self.parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Load)}
+        return names | self.assigns if isinstance(self.node, ast.AugAssign) else names
+
+    @functools.cached_property
+    def assigns(self) -> frozenset[str]:
+        """For a compound statement, this includes what its blocks assign."""
+        return frozenset(_bound_names(self.node))
+
+    @functools.cached_property
+    def single_target(self) -> str | None:
+        match self.node:
+            case ast.Assign(targets=[ast.Name(name)]):
+                return name
+            case ast.AugAssign(target=ast.Name(name)) | ast.AnnAssign(target=ast.Name(name)):
+                return name
+        return None
+
+    def operation_at(self, line: int, column: int) -> Span | None:
+        return next((span for span in self.operations if span.contains(line, column)), None)
+
+    def inline_columns(self, line: int) -> list[int]:
+        """For each operation on the line, the first column at which it is the innermost."""
+        columns: dict[Span, int] = {}
+        starts = {p.col_offset for p in self.parts if isinstance(p, ast.expr) and p.lineno == line}
+        ends = {span.end_column + 1 for span in self.operations if span.end_line == line}
+        for column in sorted(starts | ends):
+            if span := self.operation_at(line, column):
+                columns.setdefault(span, column)
+        return list(columns.values()) if len(columns) > 1 else []
+
+    def is_in_comprehension(self, span: Span) -> bool:
+        return any(
+            span_of(span.file, part).contains(span.line, span.column)
+            for part in self.parts
+            if isinstance(part, COMPREHENSIONS)
+        )
+
+    def is_store_at(self, line: int, column: int) -> bool:
+        return any(
+            isinstance(part.ctx, ast.Store)
+            for part in self.parts
+            if isinstance(part, ast.Name) and span_of("", part).contains(line, column)
+        )
+
+    def snap(self, span: Span) -> Span:
+        """The whole of a method call that Python's positions begin at the method's name."""
+        if span in self.operations or span.line == self.span.line:
+            return span
+        end = (span.end_line, span.end_column)
+        around = (s for s in self.operations if s.contains(span.line, span.column))
+        return next((s for s in around if (s.end_line, s.end_column) == end), span)
+
+
+class Source:
+    def __init__(self, path: str) -> None:
+        """A file that cannot be read or parsed has no statements."""
+        self.path = path
+        self._by_line: dict[int, list[Statement]] = {}
+        self.function_names: set[str] = set()
+        try:
+            with tokenize.open(path) as file:
+                self.lines = file.read().split("\n")
+            body = ast.parse("\n".join(self.lines)).body
+        except (OSError, SyntaxError, ValueError):
+            self.lines, body = [], []
+        names = frozenset(name for node in body for name in _bound_names(node))
+        self.module = Scope("<module>", Span(path, 0, 0, len(self.lines) + 1, 0), None, names, [])
+        for node in body:
+            self._index(node, self.module, None)
+
+    def statement_at(self, line: int, column: int | None = None) -> Statement | None:
+        found = self._by_line.get(line, [])
+        holding = (s for s in found if column is not None and s.span.contains(line, column))
+        return next(holding, found[0] if found else None)
+
+    def editor_column(self, line: int, column: int) -> int:
+        """From a UTF-8 offset to the editor's count of UTF-16 units from 1."""
+        text = self._line(line).encode()[:column].decode(errors="ignore")
+        return len(text.encode("utf-16-le")) // 2 + 1
+
+    def byte_column(self, line: int, editor_column: int) -> int:
+        units = self._line(line).encode("utf-16-le")[: 2 * max(editor_column - 1, 0)]
+        return len(units.decode("utf-16-le", errors="ignore").encode())
+
+    def _line(self, line: int) -> str:
+        return self.lines[line - 1] if 0 < line <= len(self.lines) else ""
+
+    def _index(self, node: ast.AST, scope: Scope, loop: Span | None) -> None:
+        if isinstance(node, ast.stmt):
+            whole = span_of(self.path, node)
+            if isinstance(node, ast.For | ast.While):
+                loop = loop or whole
+            statement = Statement(node, _header_span(node, whole), scope, loop)
+            scope.statements.append(statement)
+            for line in range(statement.span.line, statement.span.end_line + 1):
+                self._by_line.setdefault(line, []).append(statement)
+            if isinstance(node, _FUNCTIONS):
+                self.function_names.add(node.name)
+                scope, loop = Scope(node.name, whole, scope, _local_names(node), []), None
+        for block in _BLOCKS:
+            for child in getattr(node, block, ()):
+                self._index(child, scope, loop)
+
+
+# Read once: the script runs the text that it started with, whatever is saved later.
+source_of = functools.cache(Source)
+
+
+def inner_first(node: ast.AST) -> Iterator[ast.AST]:
+    """A node's syntax in evaluation order, without the blocks of a compound statement."""
+    for name, value in ast.iter_fields(node):
+        if not (isinstance(node, ast.stmt) and name in _BLOCKS):
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    yield from inner_first(child)
+    yield node
+
+
+def _header_span(node: ast.stmt, whole: Span) -> Span:
+    if not any(hasattr(node, block) for block in _BLOCKS):
+        return whole
+    spans = [span_of("", part) for part in inner_first(node) if isinstance(part, ast.expr)]
+    end = max([(whole.line, whole.column + 1), *((s.end_line, s.end_column) for s in spans)])
+    return Span(whole.file, whole.line, whole.column, *end)
+
+
+def _bound_names(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, _DEFINITIONS):
+        yield node.name
+    elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        yield node.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):
+        for child in ast.iter_child_nodes(node):
+            yield from _bound_names(child)
+
+
+def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
+    parameters = {part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)}
+    assigned = {name for node in function.body for name in _bound_names(node)}
+    declared = [part.names for part in ast.walk(function) if isinstance(part, ast.Global)]
+    return frozenset((parameters | assigned).difference(*declared))

@@ -1,0 +1,78 @@
+"""From what a name holds to the tensor that it stands for, and on to its elements."""
+
+from dataclasses import dataclass
+
+from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.lineage import Viewpoint
+from tensordbg.engine.ports import Compound
+from tensordbg.engine.snapshots import Missing
+from tensordbg.graph.node import Symbol
+from tensordbg.graph.run import NOT_COMPUTED, Tensor
+from tensordbg.tensors.lazy import np
+from tensordbg.tensors.statistics import has_nonfinite
+from tensordbg.tensors.view import TensorView, is_array_type, view_of_array
+
+
+class NoValue(LookupError):
+    """An expression needs the elements of a tensor that has none to give."""
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    frameworks: Frameworks
+    # None outside a run.
+    viewpoint: Viewpoint | None
+
+    def is_tensor_type(self, kind: type) -> bool:
+        is_ours = kind in (Tensor, Symbol, Compound)
+        return is_ours or is_array_type(kind) or self.frameworks.of_type(kind) is not None
+
+    def resolve(self, value: object) -> object:
+        """This run's `Tensor` for a symbolic value. Anything else comes back as it is."""
+        symbol = value if type(value) in (Symbol, Compound) else self.frameworks.symbol(value)
+        if isinstance(symbol, Symbol):
+            return self._tensor(symbol)
+        if isinstance(symbol, Compound):
+            parts = [self._tensor(part) for part in symbol.parts]
+            if absent := next((part for part in parts if part.value is None), None):
+                return Tensor(symbol.name, symbol.spec, absence=absent.absence)
+            return Tensor(symbol.name, symbol.spec, symbol.assemble([part.value for part in parts]))
+        return value
+
+    def view(self, value: object) -> TensorView:
+        """For a value of a tensor type."""
+        value = self.resolve(value)
+        if isinstance(value, Tensor):
+            if value.value is None:
+                return TensorView(value.spec, note=value.absence)
+            if is_array_type(type(value.value)):
+                return view_of_array(np.asarray(value.value), value.spec.dtype)
+            value = value.value
+        framework = self.frameworks.of_type(type(value))
+        return framework.view(value) if framework else view_of_array(value)  # type: ignore[arg-type]
+
+    def operand(self, value: object) -> object:
+        """What an expression computes with: a read-only array in place of a graph's tensor."""
+        value = self.resolve(value)
+        if type(value) is Missing:
+            raise NoValue(f"a value is {value.why}")
+        is_graph_variable = self.frameworks.of_type(type(value)) and self.frameworks.is_symbolic(value)
+        if type(value) is not Tensor and not is_graph_variable:
+            return value
+        view = self.view(value)
+        if view.parts and isinstance(value, Tensor):
+            return value.value
+        if view.elements is None:
+            raise NoValue(f"{getattr(value, 'name', 'the tensor')} is {view.note}")
+        array = view.elements.view()
+        array.flags.writeable = False
+        return array
+
+    def is_bad(self, tensor: Tensor) -> bool:
+        elements = self.view(tensor).elements
+        return elements is not None and has_nonfinite(elements)
+
+    def _tensor(self, symbol: Symbol) -> Tensor:
+        if self.viewpoint:
+            return self.viewpoint.tensor(symbol)
+        return Tensor(symbol.name, symbol.spec, absence=NOT_COMPUTED)

@@ -1,0 +1,134 @@
+"""A run that goes node by node. Runtimes report each node here, and it may not return for a while."""
+
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from tensordbg.engine import triggers
+from tensordbg.engine.armed import Target
+from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
+from tensordbg.engine.expressions import Context
+from tensordbg.engine.lineage import Viewpoint
+from tensordbg.engine.names import Names
+from tensordbg.engine.retention import Retention
+from tensordbg.graph.node import Node, Program
+from tensordbg.graph.run import Activation, Execution, Run, Tensor
+from tensordbg.graph.site import Place
+
+if TYPE_CHECKING:
+    from tensordbg.engine.engine import Engine
+
+
+class Watch:
+    def __init__(self, engine: "Engine", run: Run, program: Program) -> None:
+        self.engine = engine
+        self.run = run
+        self._program = program
+        self._retention = Retention(run)
+        # Breakpoint ids with the indices of the executions at which they stopped.
+        self.stopped_at: set[tuple[int, int]] = set()
+
+    def record(
+        self,
+        node: Node,
+        activation: Activation,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        written: Sequence[object] = (),
+    ) -> Execution:
+        """Adds an execution without ever stopping."""
+        previous = self.run.latest.get(node.key)
+        execution = Execution(
+            node, activation, self.run.count, tuple(inputs), tuple(outputs), previous, tuple(written)
+        )
+        execution.depends_on_data = node.source is not None or any(
+            tensor.producer and tensor.producer.depends_on_data for tensor in inputs
+        )
+        for tensor in outputs:
+            tensor.producer = execution
+        self.run.latest[node.key] = execution
+        self._retention.add(execution)
+        return execution
+
+    def report(
+        self,
+        node: Node,
+        activation: Activation,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        written: Sequence[object] = (),
+    ) -> None:
+        """Call just after the node has run, before anything uses its result."""
+        execution = self.record(node, activation, inputs, outputs, written)
+        self.engine.stop_guard.call(self._consider, execution)
+
+    def record_failure(self, node: Node, activation: Activation, inputs: Sequence[Tensor]) -> Execution:
+        outputs = [
+            Tensor(f"{node.name}:{slot}", spec, absence="not computed: the node failed")
+            for slot, spec in enumerate(node.outputs)
+        ]
+        return self.record(node, activation, inputs, outputs)
+
+    def nodes(self) -> list[Node]:
+        return [node for body in self._program.bodies for node in body]
+
+    def targets(self, execution: Execution) -> list[Target]:
+        """The breakpoints that mean this execution, whatever their conditions."""
+        found = self.engine.armed.targets(self._program).get(execution.node, [])
+        found = [(p, place) for p, place in found if not _stops_at_caller(p, execution)]
+        return found + self._data_targets(execution)
+
+    def context(
+        self,
+        viewpoint: Viewpoint,
+        place: Place | None,
+        live: Sequence[FrameType],
+        words_win: bool = False,
+    ) -> Context:
+        """For expressions about the viewpoint's node, with the script's names as at `place`."""
+        # A gradient node stands on its forward line, whose names belong to the forward iteration.
+        forward = viewpoint.forward() if place not in viewpoint.execution.node.origin.stack else None
+        names = Names(viewpoint.at(forward) if forward else viewpoint, live, place.moment if place else None)
+        return Context(self.engine.frameworks, names, viewpoint, self.nodes, words_win)
+
+    def context_of(self, target: Target, execution: Execution, live: Sequence[FrameType]) -> Context:
+        place = target[1]
+        viewpoint = Viewpoint(self.run, execution, execution.index)
+        return self.context(viewpoint, place or execution.node.site, live, words_win=place is None)
+
+    def _consider(self, execution: Execution) -> None:
+        self._arrive(execution, self.targets(execution), execution.node.ends_line)
+
+    def _arrive(self, execution: Execution, targets: Iterable[Target], ends_line: bool) -> None:
+        hits = self._fired(execution, targets)
+        step = self.engine.thread.step
+        if hits or (step and step.ends_at(execution, ends_line)):
+            self.engine.stop_at(self, execution, hits)
+
+    def _fired(self, execution: Execution, targets: Iterable[Target]) -> list[Target]:
+        hits = []
+        for target in targets:
+            point = target[0]
+            self.engine.armed.confirm(point)
+            if not (point.condition or point.log_message):
+                fired = point.count_hit()
+            else:
+                with self.engine.looking():
+                    live = self.engine.user_frames()
+                    fired = triggers.fires(point, self.context_of(target, execution, live), self.engine.host)
+            if fired:
+                hits.append(target)
+                self.stopped_at.add((point.id, execution.index))
+        return hits
+
+    def _data_targets(self, execution: Execution) -> list[Target]:
+        return [(p, None) for p in self.engine.armed.by_data if p.variable in execution.written]
+
+
+def _stops_at_caller(point: Breakpoint, execution: Execution) -> bool:
+    """A lambda in `tf.cond(...)` shares its line with the call, where that line's result is."""
+    site = execution.node.site
+    if not isinstance(point, LineBreakpoint) or not site or not site.function.startswith("<"):
+        return False
+    callers = (each.caller for each in execution.activation.chain() if each.caller)
+    return any(point.place_in(caller.origin.stack) for caller in callers)

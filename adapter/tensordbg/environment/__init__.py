@@ -1,0 +1,1 @@
+"""The user's machine: its interpreters and editors."""

@@ -1,0 +1,1 @@
+"""Nodes, sites and runs: plain data."""

@@ -1,0 +1,81 @@
+"""One operation of a graph, apart from any run of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tensordbg.graph.site import NodeKey, Place
+from tensordbg.tensors.view import Spec
+
+Pass = Literal["forward", "backward", "update"]
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """A tensor of a graph, which has a value only within a run."""
+
+    node: NodeKey
+    slot: int
+    spec: Spec
+
+    @property
+    def name(self) -> str:
+        return f"{self.node[1]}:{self.slot}"
+
+
+@dataclass(eq=False, slots=True)
+class Origin:
+    """What was noted when a node was created."""
+
+    key: NodeKey
+    op: str
+    # Innermost first.
+    stack: tuple[Place, ...] = ()
+    pass_: Pass = "forward"
+    forward: "Origin | None" = None
+    # By slot, the tensors found to be gradients with respect to this node's outputs.
+    gradients: dict[int, list[object]] = field(default_factory=dict)
+
+    @property
+    def site(self) -> Place | None:
+        inherited = self.forward.site if self.forward else None
+        return inherited or next((place for place in self.stack if place.is_shown), None)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    origin: Origin
+    outputs: tuple[Spec, ...] = ()
+    input_names: tuple[str, ...] = ()
+    # "data" comes from outside the run. An "argument" is data that is handed over, not run.
+    source: Literal["data", "argument"] | None = None
+    attributes: Callable[[], Mapping[str, object]] = dict
+    # The last node of its line and pass: where Step Over stops.
+    ends_line: bool = False
+
+    @property
+    def key(self) -> NodeKey:
+        return self.origin.key
+
+    @property
+    def name(self) -> str:
+        return self.origin.key[1]
+
+    @property
+    def op(self) -> str:
+        return self.origin.op
+
+    @property
+    def site(self) -> Place | None:
+        return self.origin.site
+
+
+@dataclass(eq=False, slots=True)
+class Program:
+    """The nodes that a compiled run may execute: each function body's, in execution order."""
+
+    name: str
+    bodies: list[list[Node]]
+    # Set by the engine: the breakpoints that stop at each node, and when that was worked out.
+    targets: dict[Node, list[Any]] = field(default_factory=dict)
+    targets_version: int = -1

@@ -1,0 +1,76 @@
+"""What happened in one run."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tensordbg.graph.node import Node
+from tensordbg.graph.site import NodeKey
+from tensordbg.tensors.view import Spec
+
+NOT_KEPT = "not kept"
+NOT_COMPUTED = "not computed yet"
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A value in a run, in the framework's own type, or the reason why there is none."""
+
+    name: str
+    spec: Spec
+    value: object = None
+    producer: "Execution | None" = None
+    absence: str = NOT_KEPT
+
+
+@dataclass(eq=False, slots=True)
+class Activation:
+    """One call of a function body, or one iteration of a loop."""
+
+    # Equal for all calls of one body, and for all iterations of one loop.
+    body: object
+    parent: "Activation | None" = None
+    caller: Node | None = None
+    iteration: int | None = None
+    arguments: dict[NodeKey, Tensor] = field(default_factory=dict)
+
+    def chain(self) -> Iterator["Activation"]:
+        """Itself, then those that enclose it."""
+        activation: Activation | None = self
+        while activation:
+            yield activation
+            activation = activation.parent
+
+
+@dataclass(eq=False, slots=True)
+class Execution:
+    node: Node
+    activation: Activation
+    index: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...] = ()
+    # The same node's execution before this one.
+    previous: "Execution | None" = None
+    # Identifies the variables that it wrote.
+    written: tuple[object, ...] = ()
+    depends_on_data: bool = False
+
+    @property
+    def iterations(self) -> list[int]:
+        """Of the enclosing loops, outermost first, counted from 0."""
+        loops = [each.iteration for each in self.activation.chain() if each.iteration is not None]
+        return loops[::-1]
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    number: int
+    title: str
+    details: Mapping[str, object] = field(default_factory=dict)
+    # Consecutive; the oldest are forgotten in a very long run.
+    executions: deque[Execution] = field(default_factory=deque)
+    latest: dict[NodeKey, Execution] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return self.executions[-1].index + 1 if self.executions else 0

@@ -1,0 +1,76 @@
+"""Where a node came from, and what the code's names held there."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+# A graph's number and a node's name in it.
+NodeKey = tuple[int, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Lines count from 1; columns are UTF-8 offsets from 0, as in `ast`."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    def contains(self, line: int, column: int) -> bool:
+        return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
+
+
+@dataclass(eq=False, slots=True)
+class Invocation:
+    """One call of a user's function, or one execution of a module, that made nodes."""
+
+    # The function's definition, or the whole module.
+    scope: Span
+    globals: dict[str, Any]
+    local_names: frozenset[str]
+    # The identities of its frame and code, for as long as that frame may be running.
+    running: tuple[int, int] | None
+    moments: list["Moment"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Moment:
+    """One execution of a statement that made nodes. A statement in a Python loop has several."""
+
+    statement: Span
+    invocation: Invocation | None = None
+    # Local names as the statement began, and those it assigned, as `engine.snapshots` keeps them.
+    before: dict[str, object] = field(default_factory=dict)
+    assigned: dict[str, object] = field(default_factory=dict)
+    made: set[NodeKey] = field(default_factory=set)
+    # The statement went on to run the graph, so it is not graph code.
+    runs_graph: bool = False
+
+
+class Role(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    # The line that set up the library layer which made the node.
+    DECLARATION = enum.auto()
+    # A declaration that is not shown, because the user's own call of the layer says more.
+    SHADOWED = enum.auto()
+    # The user's line that had a function traced. It is shown, but is not graph code.
+    OUTSIDE = enum.auto()
+    # A line in the generated listing of a graph that has no source.
+    LISTING = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One frame of a node's creation stack."""
+
+    span: Span
+    function: str
+    role: Role
+    moment: Moment | None = None
+
+    @property
+    def is_shown(self) -> bool:
+        return self.role not in (Role.LIBRARY, Role.SHADOWED)

@@ -1,0 +1,53 @@
+"""The frameworks that have a runtime, and their versions. Imports none of them."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    title: str
+    module: str
+    # The first is the one to install.
+    distributions: tuple[str, ...]
+    oldest: tuple[int, int]
+    newest: tuple[int, int]
+    # For each set of modules that have all been imported, the runtime's module to install then.
+    runtimes: dict[frozenset[str], str]
+
+    @property
+    def range(self) -> str:
+        return "{}.{} to {}.{}".format(*self.oldest, *self.newest)
+
+    def is_too_old(self, version: str) -> bool:
+        return _release(version) < self.oldest
+
+    def remark(self, version: str) -> str:
+        """Empty for a supported version."""
+        if self.is_too_old(version):
+            return (
+                f"{self.title} {version} is not supported: tensordbg needs {self.range}, so only "
+                f"Python can be debugged. Upgrade with: pip install --upgrade {self.distributions[0]}"
+            )
+        if _release(version) > self.newest:
+            return f"{self.title} {version} is newer than those that were tested ({self.range})."
+        return ""
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+SUPPORTED = [
+    Support(
+        "TensorFlow",
+        "tensorflow",
+        ("tensorflow", "tensorflow-cpu", "tensorflow-intel", "tensorflow-macos", "tf-nightly"),
+        oldest=(2, 18),
+        newest=(2, 22),
+        runtimes={
+            frozenset({"tensorflow"}): "tensordbg.runtimes.tensorflow.install",
+            frozenset({"tensorflow", "keras"}): "tensordbg.runtimes.tensorflow.keras",
+        },
+    ),
+]

@@ -1,0 +1,1 @@
+"""TensorFlow: `Session` graphs, `tf.function`, eager ops and Keras."""

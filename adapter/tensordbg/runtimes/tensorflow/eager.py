@@ -1,0 +1,149 @@
+"""Eager ops as nodes. The hooks on ops are in place only while something waits for such a node."""
+
+import functools
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import core, execute
+from tensorflow.python.framework import dtypes
+from tensorflow.python.framework import ops as tf_ops
+
+from tensordbg.engine.eager import Attempt, EagerWatch
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure
+from tensordbg.graph.run import Tensor
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.tensorflow import interpreter, ops
+from tensordbg.tensors.view import view_of_array
+
+
+class _FastPath(threading.local):
+    """Only an op callback is told the tensors that the fast path made of an op's arguments."""
+
+    latest: tuple[Any, Any, Any] | None = None
+
+    def __call__(self, op: str, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        self.latest = (inputs, attributes, outputs)
+
+
+def install(engine: Engine) -> None:
+    fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+    to_exception, guard, thread = (
+        core._status_to_exception,
+        engine.guard("stopping at eager ops"),
+        engine.thread,
+    )
+    callback = _FastPath()
+
+    def begin(op: str, name: object) -> tuple[EagerWatch, Attempt] | None:
+        if thread.is_looking or ops.definition(op) is None:
+            return None
+        watch = engine.eager_run()
+        return watch, watch.begin(op, name if isinstance(name, str) else None)
+
+    def finish(watch: EagerWatch, attempt: Attempt, inputs: Any, attributes: Any, outputs: Any) -> None:
+        node = attempt.node
+        named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
+        node.attributes = functools.partial(_readable, node.op, named)
+        if attributes:
+            # The tape hands this very tuple to the op's gradient function.
+            watch.notes[id(attributes)] = (node.origin, attributes)
+        handles = interpreter.written_handles(node.op, inputs)
+        if handles and not outputs:
+            dtype = dtypes.as_dtype(named.get("dtype", named.get("T")))
+            outputs = [interpreter.read_variable(handles[0], dtype.as_datatype_enum)]
+        results = [(ops.spec_of(output), output) for output in outputs or ()]
+        watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
+
+    def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
+        begun = guard.call(begin, op, name)
+        if not begun:
+            return fast_path(ctx, op, name, *args)
+        state = ctx._thread_local_data
+        others = state.op_callbacks
+        state.op_callbacks = [*others, callback]
+        try:
+            result = fast_path(ctx, op, name, *args)
+        finally:
+            state.op_callbacks = others
+        seen, callback.latest = callback.latest, None
+        if seen:
+            guard.call(finish, *begun, *seen)
+        return result
+
+    def watched_slow_path(handle: Any, device: str, op: Any, inputs: Any, attributes: Any, count: int) -> Any:
+        name = sys._getframe(1).f_locals.get("name")
+        begun = guard.call(begin, op.decode() if isinstance(op, bytes) else op, name)
+        outputs = slow_path(handle, device, op, inputs, attributes, count)
+        if begun:
+            guard.call(finish, *begun, inputs, attributes, outputs)
+        return outputs
+
+    def rearm() -> None:
+        is_on = engine.needs_eager_nodes
+        pywrap_tfe.TFE_Py_FastPathExecute = watched_fast_path if is_on else fast_path
+        pywrap_tfe.TFE_Py_Execute = watched_slow_path if is_on else slow_path
+
+    @replaces(core, "_status_to_exception")
+    def convert_and_note(status: Any) -> Any:
+        error = to_exception(status)
+        if not thread.is_looking:
+            guard.call(_note_failure, engine, error, sys._getframe(1))
+        return error
+
+    engine.on_rearm.append(rearm)
+    rearm()
+
+
+def _note_failure(engine: Engine, error: Any, caller: FrameType) -> None:
+    """Reads the op's arguments off the frame that ran it, so no op needs a hook for this."""
+    named = re.findall(r"\[Op:(\w+)\]", error.message)
+    signature = ops.definition(named[-1]) if named else None
+    if signature is None or caller.f_back is None:
+        return
+    if caller.f_code is execute.quick_execute.__code__:
+        inputs = list(caller.f_locals["inputs"])
+    elif caller.f_code is tf_ops.raise_from_not_ok_status.__code__:
+        wrapper, inputs = caller.f_back, []
+        for argument, parameter in zip(signature.input_arg, wrapper.f_code.co_varnames, strict=False):
+            value = wrapper.f_locals[parameter]
+            inputs += value if argument.number_attr or argument.type_list_attr else [value]
+    else:
+        return
+    is_watched = engine.needs_eager_nodes
+    watch = engine.eager_run() if is_watched else engine.unwatched_eager_run()
+    with engine.looking():
+        values = [_as_value(engine, value) for value in inputs]
+    attempt = watch.begin(signature.name, caller.f_locals.get("name"))
+    Failure(watch, watch.fail(attempt, _operands(watch, signature.name, values))).attach(error)
+    if not is_watched:
+        engine.origins.settle()
+
+
+def _as_value(engine: Engine, argument: Any) -> Any:
+    if isinstance(argument, tf_ops.EagerTensor):
+        return argument
+    framework = engine.frameworks.of_type(type(argument))
+    return np.array(framework.view(argument).elements if framework else argument)
+
+
+def _operands(watch: EagerWatch, op: str, values: Sequence[Any]) -> list[Tensor]:
+    arguments = [argument.name for argument in ops.definition(op).input_arg]
+    names = arguments if len(arguments) == len(values) else [f"input {i}" for i in range(len(values))]
+    specs = (view_of_array(v).spec if isinstance(v, np.ndarray) else ops.spec_of(v) for v in values)
+    return [watch.tensor(*each) for each in zip(names, specs, values, strict=True)]
+
+
+def _readable(op: str, attributes: dict[str, Any]) -> dict[str, object]:
+    types = {declared.name for declared in ops.definition(op).attr if declared.type == "type"}
+    return {
+        name: dtypes.as_dtype(value).name if name in types else value
+        for name, value in attributes.items()
+        if value is not None
+    }

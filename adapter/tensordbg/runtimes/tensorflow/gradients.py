@@ -1,0 +1,119 @@
+"""Tells each node its pass, and each gradient node its forward node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import backprop, context, execute, imperative_grad
+from tensorflow.python.framework import tensor as tf_tensor
+from tensorflow.python.ops import gradients_util, resource_variable_ops
+from tensorflow.python.training import optimizer
+
+from tensordbg.engine.engine import Engine
+from tensordbg.graph.node import Origin
+from tensordbg.runtimes.patching import mark_pass, replaces
+from tensordbg.runtimes.tensorflow import records
+
+
+class _Tagged(tuple[Any, ...]):
+    """An op's attributes, which the tape hands back unchanged to its gradient function."""
+
+    origin: Origin
+
+
+def install(engine: Engine) -> None:
+    mark_pass(engine, gradients_util, "_GradientsHelper", "backward")
+    mark_pass(engine, optimizer.Optimizer, "apply_gradients", "update", lambda: end_step(engine))
+    _follow_graph_gradients(engine)
+    _follow_tapes(engine)
+    _follow_hand_written_steps(engine)
+
+
+def end_step(engine: Engine) -> None:
+    if context.executing_eagerly() and not engine.thread.is_looking:
+        engine.end_eager_run()
+
+
+def _as_gradient_of(engine: Engine, forward: Origin | None, work: Callable[..., Any], *args: Any) -> Any:
+    thread = engine.thread
+    outer, thread.forward = thread.forward, forward
+    try:
+        return work(*args)
+    finally:
+        thread.forward = outer
+
+
+def _note_gradients(engine: Engine, forward: Origin, gradients: Sequence[Any]) -> None:
+    for slot, gradient in enumerate(gradients):
+        if isinstance(gradient, tf_tensor.Tensor):
+            forward.gradients.setdefault(slot, []).append(engine.frameworks.symbol(gradient) or gradient)
+
+
+def _follow_graph_gradients(engine: Engine) -> None:
+    differentiate, aggregate = gradients_util._MaybeCompile, gradients_util._AggregatedGrads
+
+    @replaces(gradients_util, "_MaybeCompile")
+    def differentiate_op(scope: Any, op: Any, *args: Any) -> Any:
+        return _as_gradient_of(engine, records.origin_of(engine, op), differentiate, scope, op, *args)
+
+    @replaces(gradients_util, "_AggregatedGrads")
+    def aggregate_for_op(grads: Any, op: Any, *args: Any) -> Any:
+        forward = records.origin_of(engine, op)
+        gradients = _as_gradient_of(engine, forward, aggregate, grads, op, *args)
+        engine.build_guard.call(_note_gradients, engine, forward, gradients)
+        return gradients
+
+
+def _follow_tapes(engine: Engine) -> None:
+    record, differentiate = execute.record_gradient, backprop._gradient_function
+    backpropagate, thread = imperative_grad.imperative_grad, engine.thread
+
+    @replaces(execute, "record_gradient")
+    def record_with_origin(op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
+        if not context.executing_eagerly() and isinstance(outputs, list | tuple) and outputs:
+            attributes = _Tagged(attributes or ())
+            attributes.origin = records.origin_of(engine, outputs[0].op)
+        record(op, inputs, attributes, outputs)
+
+    def differentiate_op(op: str, attributes: Any, *args: Any) -> Any:
+        noted = thread.eager.notes.get(id(attributes)) if thread.eager else None
+        forward = noted[0] if noted else getattr(attributes, "origin", None)
+        if forward:
+            engine.build_guard.call(_note_gradients, engine, forward, args[3])
+        return _as_gradient_of(engine, forward, differentiate, op, attributes, *args)
+
+    @replaces(imperative_grad, "imperative_grad")
+    def backpropagate_in_pass(*args: Any, **kwargs: Any) -> Any:
+        # Plain eager training should not pay for a hook on every op.
+        is_watched = engine.needs_eager_nodes or not context.executing_eagerly()
+        pywrap_tfe.TFE_Py_RegisterGradientFunction(differentiate_op if is_watched else differentiate)
+        outer, thread.pass_ = thread.pass_, "backward"
+        try:
+            return backpropagate(*args, **kwargs)
+        finally:
+            thread.pass_ = outer
+
+
+def _follow_hand_written_steps(engine: Engine) -> None:
+    """Without an optimizer, a step is a tape and then writes to weights; the next tape ends it."""
+    open_tape, thread = backprop.GradientTape.__enter__, engine.thread
+
+    @replaces(backprop.GradientTape, "__enter__")
+    def open_tape_in_run(tape: Any) -> Any:
+        if context.executing_eagerly() and not thread.is_looking:
+            if thread.has_written_weights:
+                engine.end_eager_run()
+            thread.is_mid_run = True
+        return open_tape(tape)
+
+    def follow(name: str) -> None:
+        write = getattr(resource_variable_ops.BaseResourceVariable, name)
+
+        @replaces(resource_variable_ops.BaseResourceVariable, name)
+        def write_and_note(variable: Any, *args: Any, **kwargs: Any) -> Any:
+            if thread.is_mid_run and variable._trainable:
+                thread.has_written_weights = True
+            return write(variable, *args, **kwargs)
+
+    for name in ("assign", "assign_sub", "assign_add"):
+        follow(name)

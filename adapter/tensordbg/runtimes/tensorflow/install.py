@@ -1,0 +1,16 @@
+"""Hooks TensorFlow. Each part names the private functions that it replaces."""
+
+import os
+
+import tensorflow as tf
+
+from tensordbg.engine.engine import Engine
+from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
+from tensordbg.runtimes.tensorflow.framework import TensorFlow
+
+
+def install(engine: Engine) -> None:
+    engine.positions.hide(os.path.dirname(tf.__file__))
+    engine.frameworks.add(TensorFlow(engine))
+    for part in (building, autograph, gradients, sessions, functions, eager):
+        part.install(engine)

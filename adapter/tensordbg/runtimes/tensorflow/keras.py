@@ -1,0 +1,155 @@
+"""Keras 3 on TensorFlow: layer names, the lines that set layers up, and the optimizer's pass."""
+
+import inspect
+import sys
+import threading
+import weakref
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
+from typing import Any
+
+import keras
+from keras.src.ops import function, node
+from keras.src.optimizers import base_optimizer
+from tensorflow.python.eager import context, record
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.origins import Mark
+from tensordbg.engine.positions import Owner
+from tensordbg.graph.site import Place
+from tensordbg.runtimes.patching import mark_pass, replaces
+from tensordbg.runtimes.tensorflow import gradients
+from tensordbg.tensors.view import Spec, TensorView
+
+# By the identity of a layer, or of one call in a functional model: the user's line that made it.
+_declarations: dict[int, Place] = {}
+
+
+class _Calls(threading.local):
+    depth = 0
+
+
+def install(engine: Engine) -> None:
+    if keras.backend.backend() != "tensorflow":
+        return
+    tensorflow = next(iter(engine.frameworks))
+    engine.frameworks.add(Keras(tensorflow))
+    mark_pass(engine, base_optimizer.BaseOptimizer, "apply", "update", lambda: gradients.end_step(engine))
+    _follow_declarations(engine)
+    _follow_calls(engine)
+
+
+def _follow_declarations(engine: Engine) -> None:
+    create_layer, create_call = keras.Layer.__init__, node.Node.__init__
+
+    def declare(thing: object, subject: object, frame: FrameType | None) -> None:
+        # Past the constructors and `__call__`s of the layer itself, and Keras's wrappers of them.
+        while frame and (_subject(frame) in (id(subject), id(thing)) or _is_wrapper(engine, frame)):
+            frame = frame.f_back
+        if frame and engine.positions.owner(frame.f_code.co_filename) is Owner.USER:
+            _declarations[id(thing)] = engine.note_declaration(frame)
+            weakref.finalize(thing, _declarations.pop, id(thing), None)
+
+    @replaces(keras.Layer, "__init__")
+    def create_and_note(layer: Any, *args: Any, **kwargs: Any) -> None:
+        create_layer(layer, *args, **kwargs)
+        if not isinstance(layer, keras.Model | keras.layers.InputLayer):
+            engine.build_guard.call(declare, layer, layer, sys._getframe(1))
+
+    @replaces(node.Node, "__init__")
+    def wire_and_note(call: Any, *args: Any, **kwargs: Any) -> None:
+        create_call(call, *args, **kwargs)
+        if not call.is_input:
+            engine.build_guard.call(declare, call, call.operation, sys._getframe(1))
+
+
+def _subject(frame: FrameType) -> int:
+    return id(frame.f_locals.get("self"))
+
+
+def _is_wrapper(engine: Engine, frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    is_ops_function = module.startswith(("keras.src.ops.", "keras.src.backend.common.keras_tensor"))
+    is_hidden = engine.positions.owner(frame.f_code.co_filename) is Owner.HIDDEN
+    return bool(is_hidden or is_ops_function or module == "keras.src.utils.traceback_utils")
+
+
+def _follow_calls(engine: Engine) -> None:
+    call_layer, calls, thread = keras.Layer.__call__, _Calls(), engine.thread
+
+    def mark_layer(frame: FrameType) -> Mark:
+        layer = frame.f_locals["self"]
+        # Making its weights is not the layer's result.
+        return Mark(layer.name, _declarations.get(id(layer)) if layer.built else None)
+
+    def mark_wiring(frame: FrameType) -> Mark:
+        return Mark(declaration=_declarations.get(id(frame.f_locals.get("node"))))
+
+    engine.origins.mark(inspect.unwrap(call_layer).__code__, mark_layer)
+    engine.origins.mark(function.Function._run_through_graph.__code__, mark_wiring)
+
+    @replaces(keras.Layer, "__call__")
+    def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if calls.depth or thread.is_mid_run or thread.is_looking or not _is_inference(args):
+            return call_layer(self, *args, **kwargs)
+        calls.depth, thread.is_mid_run = 1, True
+        try:
+            result = call_layer(self, *args, **kwargs)
+        finally:
+            calls.depth, thread.is_mid_run = 0, False
+        engine.end_eager_run()
+        return result
+
+
+def _is_inference(arguments: Any) -> bool:
+    if not context.executing_eagerly() or record.could_possibly_record():
+        return False
+    return not any(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(arguments))
+
+
+class Keras:
+    """Keras's variables wrap TensorFlow's; its tensors only describe how a model is wired."""
+
+    def __init__(self, tensorflow: Any) -> None:
+        self._tensorflow = tensorflow
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return issubclass(kind, keras.Variable | keras.KerasTensor)
+
+    def view(self, tensor: Any) -> TensorView:
+        if getattr(tensor, "_value", None) is None:
+            note = "symbolic" if isinstance(tensor, keras.KerasTensor) else "variable, not initialized"
+            return TensorView(Spec(tensor.dtype, tuple(tensor.shape)), note=note)
+        return self._tensorflow.view(tensor._value)  # type: ignore[no-any-return]
+
+    def symbol(self, tensor: object) -> None:
+        return None
+
+    def is_symbolic(self, value: object) -> bool:
+        kind = type(value)
+        return issubclass(kind, keras.KerasTensor) or (
+            issubclass(kind, keras.Variable) and self._tensorflow.is_building()
+        )
+
+    def is_building(self) -> bool:
+        return False
+
+    def makes_nodes(self, callee: object) -> bool:
+        is_layer = isinstance(callee, type) and issubclass(callee, keras.Layer)
+        return (
+            is_layer
+            and callee.__module__.startswith("keras.src.layers")
+            and callee is not keras.layers.InputLayer
+        )
+
+    def runs_graphs(self, value: object) -> bool:
+        return False
+
+    def variable(self, value: object) -> object | None:
+        return self._tensorflow.variable(value._value) if isinstance(value, keras.Variable) else None
+
+    def inspecting(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def explain(self, error: BaseException) -> None:
+        return None

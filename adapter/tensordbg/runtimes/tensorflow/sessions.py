@@ -1,0 +1,125 @@
+"""Each `Session.run` is a run: of the script's own graph, or of a tapped copy."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.client.session import BaseSession
+from tensorflow.python.framework import c_api_util, errors
+from tensorflow.python.framework import ops as tf_ops
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.faults import Unobservable
+from tensordbg.engine.watch import Watch
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.tensorflow import replay
+from tensordbg.runtimes.tensorflow.bodies import Ref
+from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
+from tensordbg.runtimes.tensorflow.session_plan import SessionPlan
+
+_sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# Those that are in a stepped run.
+_stepping: list[Any] = []
+
+
+def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
+    """A graph variable's present value, or why there is none."""
+    open_sessions = [s for s in _sessions if s.graph is variable.graph and not s._closed]
+    preferred = [s for s in (*_stepping[::-1], tf_ops.get_default_session()) if s in open_sessions]
+    if not preferred and len(open_sessions) != 1:
+        return "variable, in several sessions" if open_sessions else "variable, in no session yet"
+    session = (preferred or open_sessions)[0]
+    fetch = variable._as_graph_element()._as_tf_output()
+    try:
+        session._extend_graph()
+        with c_api_util.tf_buffer(INLINE.SerializeToString()) as options:
+            return np.array(run_unseen(session, options, {}, [fetch], [], None)[0])
+    except (errors.FailedPreconditionError, errors.NotFoundError):
+        return "variable, not initialized"
+
+
+def install(engine: Engine) -> None:
+    create, guard, thread = BaseSession.__init__, engine.guard("stepping through Session.run"), engine.thread
+
+    def plan_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> SessionPlan:
+        names = tuple(map(c_api.TF_OperationName, targets))
+        key = (frozenset(map(_ref, feeds)), tuple(map(_ref, fetches)), names)
+        # On the graph, because a plan refers to it and must not keep it alive.
+        plans: dict[object, SessionPlan] = getattr(session.graph, "_tensordbg_plans", {})
+        session.graph._tensordbg_plans = plans
+        return plans.get(key) or plans.setdefault(key, SessionPlan(engine, session.graph, *key))
+
+    def watch_of(plan: SessionPlan, number: int, feeds: Any) -> Watch:
+        fetched = [*(f"{name}:{slot}" for name, slot in plan.fetches), *plan.targets]
+        fed = {"{}:{}".format(*_ref(output)): value for output, value in feeds.items()}
+        return engine.watch(number, plan.program, {"fetches": ", ".join(fetched), "feeds": fed})
+
+    def stepped(
+        session: Any, number: int, feeds: Any, fetches: Any, targets: Any
+    ) -> Callable[..., Any] | None:
+        try:
+            plan = plan_of(session, feeds, fetches, targets)
+            if not engine.needs_nodes(plan.program, plan.may_write):
+                return None
+            if session.sess_str:
+                raise Unobservable("its session runs on a server")
+            return functools.partial(run_stepped, plan.copy, session, watch_of(plan, number, feeds), feeds)
+        except Unobservable as reason:
+            engine.say_once(f"Cannot stop inside a Session.run: {reason}.")
+            return None
+
+    def run_stepped(copy: Any, session: Any, watch: Watch, feeds: Any, options: Any, metadata: Any) -> Any:
+        _stepping.append(session)
+        try:
+            results = copy.run(session, watch, feeds, options, metadata)
+        finally:
+            _stepping.remove(session)
+        engine.end_run(watch)
+        return results
+
+    def explain(error: Any, session: Any, number: int, feeds: Any, fetches: Any, targets: Any) -> None:
+        if isinstance(error, replay.NOT_REPLAYED) or session.sess_str:
+            return
+        plan = plan_of(session, feeds, fetches, targets)
+        if failure := plan.replay(session, watch_of(plan, number, feeds), feeds, error):
+            failure.attach(error)
+
+    @replaces(BaseSession, "_call_tf_sessionrun")
+    def call_as_run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
+        if thread.is_looking:
+            given = c_api.TF_GetBuffer(options) if options else b""
+            with c_api_util.tf_buffer(given + INLINE.SerializeToString()) as inline:
+                return run_unseen(session, inline, feeds, fetches, targets, metadata)
+        number = engine.start_run(True)
+        if engine.is_armed and (run := guard.call(stepped, session, number, feeds, fetches, targets)):
+            return run(options, metadata)
+        try:
+            return run_unseen(session, options, feeds, fetches, targets, metadata)
+        except errors.OpError as error:
+            guard.call(explain, error, session, number, feeds, fetches, targets)
+            raise
+
+    @replaces(BaseSession, "__init__")
+    def create_and_note(session: Any, *args: Any, **kwargs: Any) -> None:
+        create(session, *args, **kwargs)
+        _sessions.add(session)
+
+    _say_if_armed(engine, "partial_run_setup", "Session.partial_run")
+    _say_if_armed(engine, "_make_callable_from_options", "a function of the Keras 2 backend in graph mode")
+
+
+def _say_if_armed(engine: Engine, method: str, what: str) -> None:
+    original = getattr(BaseSession, method)
+
+    @replaces(BaseSession, method)
+    def call_and_say(*args: Any, **kwargs: Any) -> Any:
+        if engine.is_armed:
+            engine.say_once(f"Cannot stop at the nodes that {what} runs.")
+        return original(*args, **kwargs)
+
+
+def _ref(output: Any) -> Ref:
+    return c_api.TF_OperationName(output.oper), output.index

@@ -1,0 +1,346 @@
+"""Stepping a graph that only TensorFlow's executor can run: a copy with a tap after every node.
+
+A tap is a `PyFunc` that hands the node's outputs to us. Each node waits for the tap before it, so
+the copy runs in one order and stands still while a tap does. The wait goes through a
+`ControlTrigger`, which fires even when the tap was in a branch that was not taken.
+"""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from tensorflow.core.framework import node_def_pb2
+from tensorflow.python.framework import dtypes, errors
+from tensorflow.python.ops import script_ops
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure
+from tensordbg.engine.faults import Unobservable
+from tensordbg.engine.relay import Relay
+from tensordbg.engine.watch import Watch
+from tensordbg.graph.node import Node
+from tensordbg.graph.run import Activation, Tensor
+from tensordbg.runtimes.tensorflow import ops
+from tensordbg.runtimes.tensorflow.bodies import Body, Ref, Step, copy_of, is_handle, redirect
+from tensordbg.tensors.view import Spec
+
+_tokens = itertools.count().__next__
+_STATEFUL = {"PartitionedCall": "StatefulPartitionedCall"} | {
+    f"Stateless{op}": op for op in ("If", "Case", "While")
+}
+
+
+class Spelling(Protocol):
+    """How the copy refers to things, which differs between a graph and a function."""
+
+    def tensor(self, ref: Ref) -> str: ...
+
+    def node(self, name: str) -> str: ...
+
+    def first_output(self, name: str, argument: str) -> str:
+        """Of a node that we add."""
+
+    def copy(self, step: Step) -> Any:
+        """The step's node in the copy, or None if the copy uses the original."""
+
+    def is_available(self, ref: Ref) -> bool: ...
+
+
+@dataclass(eq=False)
+class Scope:
+    """A body or a loop, at one call site."""
+
+    token: object
+    parent: "Scope | None" = None
+    caller: Node | None = None
+    is_loop: bool = False
+    # Filled in for a body.
+    steps: dict[str, Step] = field(default_factory=dict)
+    # The variable that each of its arguments is a handle to.
+    variables: dict[str, object] = field(default_factory=dict)
+
+    def source(self, ref: Ref, through: frozenset[str] = ops.ROUTING) -> Ref:
+        while (step := self.steps.get(ref[0])) and step.op in through and step.inputs:
+            ref = step.inputs[0]
+        return ref
+
+    def variable(self, ref: Ref) -> object:
+        name, _ = self.source(ref, ops.ROUTING | ops.IDENTITIES | ops.MERGES)
+        step = self.steps.get(name)
+        if step and step.inputs and ops.writes_variable(step.op):
+            return self.variable(step.inputs[0])
+        return step.node.key if step else self.variables.get(name)
+
+    def written(self, step: Step) -> list[object]:
+        """A write's variables come before its other inputs."""
+        if not ops.writes_variable(step.op):
+            return []
+        signature = ops.definition(step.op).input_arg
+        refs = [
+            r for r, a in zip(step.inputs, signature, strict=False) if a.is_ref or a.type == dtypes.resource
+        ]
+        return [self.variable(ref) for ref in refs]
+
+
+@dataclass(eq=False)
+class _Progress:
+    watch: Watch
+    report: Callable[..., object]
+    relay: Relay
+    handles: Mapping[Any, object]
+    activations: dict[Scope, Activation] = field(default_factory=dict)
+    tensors: dict[tuple[Scope, Ref], Tensor] = field(default_factory=dict)
+
+    def begin(self, scope: Scope) -> Activation:
+        parent = self.activations[scope.parent] if scope.parent else None
+        before, iteration = self.activations.get(scope), None
+        if scope.is_loop:
+            is_next = before and before.parent is parent and before.iteration is not None
+            iteration = (before.iteration or 0) + 1 if before and is_next else 0
+        self.activations[scope] = Activation(scope.token, parent, scope.caller, iteration)
+        return self.activations[scope]
+
+    def inputs(self, scope: Scope, refs: Sequence[Ref]) -> list[Tensor]:
+        found = []
+        for ref in map(scope.source, refs):
+            step = scope.steps.get(ref[0])
+            spec = step.node.outputs[ref[1]] if step else Spec("", None)
+            found.append(self.tensors.get((scope, ref)) or Tensor(f"{ref[0]}:{ref[1]}", spec))
+        return found
+
+
+class Taps:
+    def __init__(self, engine: Engine, define: Callable[[Any], str]) -> None:
+        self._engine = engine
+        self._define = define
+        self._guard = engine.guard("reading values from TensorFlow's executor")
+        # The taps cannot tell two runs apart.
+        self._one_run = threading.RLock()
+        self._progress: _Progress | None = None
+        # TensorFlow's registry holds these weakly.
+        self._callbacks: list[Callable[..., Any]] = []
+        self._places: dict[str, list[tuple[Step, Scope, Scope]]] = {}
+        self._root: Scope | None = None
+
+    def run(
+        self,
+        watch: Watch,
+        call: Callable[[], Any],
+        handles: Mapping[Any, object] | None = None,
+        may_stop: bool = True,
+    ) -> Any:
+        """Makes the call that runs the copy, and reports its nodes on this thread."""
+        with self._one_run:
+            report = watch.report if may_stop else watch.record
+            self._progress = progress = _Progress(watch, report, Relay(self._engine.host), handles or {})
+            if self._root:
+                progress.begin(self._root)
+            try:
+                return progress.relay.run(call)
+            except errors.OpError as error:
+                if failure := self._guard.call(self._failure, progress, ops.failed_node(error)[1]):
+                    failure.attach(error)
+                raise
+            finally:
+                self._progress = None
+
+    def tap_graph(self, graph: int, steps: Sequence[Step], spelling: Spelling) -> tuple[list[Any], str]:
+        """The copy's nodes, and the name of the last to run."""
+        self._root = Scope(graph)
+        return self._tap_steps(self._root, steps, spelling, None)
+
+    def tap_function(self, body: Body, scope: Scope | None = None, begins: Scope | None = None) -> str:
+        """Defines a tapped copy, and returns its name."""
+        own = scope or Scope(body.graph, variables={name: node.key for name, node in body.arguments.items()})
+        spelling, definition = _FunctionSpelling(body), copy_of(body.definition)
+        types = [dtypes.as_dtype(argument.type) for argument in definition.signature.input_arg]
+        read = {name: dtype for name, dtype in zip(body.arguments, types, strict=True) if _is_readable(dtype)}
+
+        def on_entry(progress: _Progress, values: Sequence[Any]) -> None:
+            if begins:
+                progress.begin(begins)
+            activation, given = progress.begin(own), dict(zip(read, values, strict=True))
+            for name, node in body.arguments.items():
+                tensor = _tensor(f"{node.name}:0", node.outputs[0], given.get(name))
+                activation.arguments[node.key] = progress.tensors[own, (name, 0)] = tensor
+                if not scope and name in given:
+                    progress.report(node, activation, (), [tensor])
+
+        entry = self._tap("tensordbg/entry", list(read), list(read.values()), on_entry)
+        nodes, last = self._tap_steps(own, body.steps, spelling, entry.name)
+        del definition.node_def[:]
+        definition.node_def.extend([entry, *nodes])
+        definition.signature.is_stateful = True
+        definition.signature.control_output.append("tensordbg_last")
+        definition.control_ret["tensordbg_last"] = last
+        return self._define(definition)
+
+    def callback(
+        self,
+        name: str,
+        inputs: Sequence[str],
+        types: Sequence[Any],
+        results: Sequence[Any],
+        work: Callable[..., Any],
+    ) -> Any:
+        """A node that calls Python."""
+        # Not the registry's own tokens, whose numbers end up in the script's graphs.
+        token = f"tensordbg_{_tokens()}"
+        self._callbacks.append(work)
+        script_ops._py_funcs._funcs[token] = work
+        node = node_def_pb2.NodeDef(name=name, op="PyFunc", input=inputs)
+        node.attr["token"].s = token.encode()
+        for attribute, listed in (("Tin", types), ("Tout", results)):
+            node.attr[attribute].list.SetInParent()
+            node.attr[attribute].list.type.extend(dtype.base_dtype.as_datatype_enum for dtype in listed)
+        return node
+
+    def _tap(
+        self, name: str, inputs: Sequence[str], types: Sequence[Any], action: Callable[..., None]
+    ) -> Any:
+        def tap(*values: Any) -> list[Any]:
+            if progress := self._progress:
+                progress.relay.call(functools.partial(self._guard.call, action, progress, values))
+            return []
+
+        return self.callback(name, inputs, types, [], tap)
+
+    def _tap_steps(
+        self, body: Scope, steps: Sequence[Step], spelling: Spelling, first: str | None
+    ) -> tuple[list[Any], str]:
+        body.steps = {step.name: step for step in steps}
+        scopes: dict[tuple[str, ...], Scope] = {(): body}
+        # In each loop, the node that the next one is to wait for.
+        last: dict[tuple[str, ...], str] = {(): first} if first else {}
+        nodes = []
+        for step in steps:
+            if step.loops not in scopes:
+                token = (body.token, step.loops)
+                scopes[step.loops] = Scope(token, scopes[step.loops[:-1]], is_loop=True)
+            self._places.setdefault(step.name, []).append((step, body, scopes[step.loops]))
+            if copy := spelling.copy(step):
+                waits_in = step.loops[:-1] if step.op in ops.ENTERS else step.loops
+                # A Merge would wait for its own next iteration.
+                if waits_in in last and step.op not in ops.MERGES:
+                    copy.input.append(f"^{last[waits_in]}")
+                self._adapt(step, copy, body, scopes[step.loops])
+                nodes.append(copy)
+            if step.op not in ops.ROUTING:
+                loops = step.output_loops
+                added = self._observe(
+                    step, body, scopes[loops], spelling, is_head=bool(loops) and loops not in last
+                )
+                added[-1].input.extend([f"^{last[loops]}"] if loops in last else [])
+                last[loops] = f"{added[-1].name}/done"
+                trigger = node_def_pb2.NodeDef(
+                    name=last[loops], op="ControlTrigger", input=[f"^{added[-1].name}"]
+                )
+                nodes += [*added, trigger]
+        return nodes, last[()]
+
+    def _adapt(self, step: Step, copy: Any, body: Scope, scope: Scope) -> None:
+        for name in ("_class", "_lower_using_switch_merge"):
+            if name in copy.attr:
+                del copy.attr[name]
+        if "parallel_iterations" in copy.attr:
+            copy.attr["parallel_iterations"].i = 1
+        if step.is_compiled_call:
+            self._engine.say_once(f"Cannot stop inside {step.name}: XLA compiles it as a whole.")
+        elif step.callees:
+            copy.op = _STATEFUL.get(step.op, copy.op)
+            loop = Scope(step.node.key, scope, is_loop=True) if step.op in ops.WHILES else None
+            names = []
+            for index, callee in enumerate(step.callees):
+                given = step.inputs[len(step.inputs) - len(callee.arguments) :]
+                variables = {
+                    name: body.variable(ref) for name, ref in zip(callee.arguments, given, strict=True)
+                }
+                inner = Scope(callee.graph, loop or scope, step.node, variables=variables)
+                names.append(self.tap_function(callee, inner, loop if index == 0 else None))
+            redirect(step, copy, names)
+
+    def _observe(self, step: Step, body: Scope, scope: Scope, spelling: Spelling, is_head: bool) -> list[Any]:
+        """The step's tap, after any node that the tap needs."""
+        name = spelling.node(f"{step.name}/tensordbg_tap")
+        # A variable may not have been given a value yet, and reading it then is an error.
+        is_variable = not ops.writes_variable(step.op)
+        slots = [
+            slot
+            for slot, dtype in enumerate(step.dtypes)
+            if _is_readable(dtype)
+            and not (is_handle(dtype) and is_variable)
+            and spelling.is_available((step.name, slot))
+        ]
+        inputs = [spelling.tensor((step.name, slot)) for slot in slots]
+        types, specs, before = [step.dtypes[slot] for slot in slots], step.node.outputs, []
+        after_step, written = f"^{spelling.node(step.name)}", body.written(step)
+        if written and not step.dtypes and _is_readable(dtype := dtypes.as_dtype(step.variable_type)):
+            # A write has no output, so the variable's new value is shown as one.
+            read = node_def_pb2.NodeDef(name=f"{name}/read", op="ReadVariableOp")
+            read.input.extend([spelling.tensor(step.inputs[0]), after_step])
+            read.attr["dtype"].type = step.variable_type
+            slots, types, specs, before = [0], [dtype], (Spec(dtype.name, None),), [read]
+            inputs = [spelling.first_output(read.name, "value")]
+
+        def on_outputs(progress: _Progress, values: Sequence[Any]) -> None:
+            activation = progress.begin(scope) if is_head else progress.activations[scope]
+            given = dict(zip(slots, values, strict=True))
+            outputs = [_tensor(f"{step.node.name}:{i}", spec, given.get(i)) for i, spec in enumerate(specs)]
+            is_merge = step.op in ops.MERGES and 1 in given
+            operands = progress.inputs(body, [step.inputs[int(given[1])]] if is_merge else step.inputs)
+            progress.tensors.update(((body, (step.name, i)), tensor) for i, tensor in enumerate(outputs))
+            progress.report(
+                step.node, activation, operands, outputs, [progress.handles.get(v, v) for v in written]
+            )
+
+        return [*before, self._tap(name, inputs or [after_step], types, on_outputs)]
+
+    def _failure(self, progress: _Progress, reported: str) -> Failure | None:
+        # An inlined node's name ends with its own; the copy's has our prefix.
+        parts = reported.split("/")
+        names = ("/".join(parts[start:]) for start in range(len(parts)))
+        places = (place for name in names for place in reversed(self._places.get(name, [])))
+        for step, body, scope in places:
+            if scope in progress.activations:
+                inputs = progress.inputs(body, step.inputs)
+                execution = progress.watch.record_failure(step.node, progress.activations[scope], inputs)
+                return Failure(progress.watch, execution)
+        return None
+
+
+class _FunctionSpelling:
+    def __init__(self, body: Body) -> None:
+        self._body = body
+
+    def tensor(self, ref: Ref) -> str:
+        return self._body.spellings[ref]
+
+    def node(self, name: str) -> str:
+        return name
+
+    def first_output(self, name: str, argument: str) -> str:
+        return f"{name}:{argument}:0"
+
+    def copy(self, step: Step) -> Any:
+        if step.is_seeded:
+            raise Unobservable(f"that would change the numbers that the seeded node {step.name} draws")
+        return copy_of(step.definition)
+
+    def is_available(self, ref: Ref) -> bool:
+        return True
+
+
+def _is_readable(dtype: Any) -> bool:
+    return not ops.is_opaque(dtype.base_dtype) and not dtype.is_quantized
+
+
+def _tensor(name: str, spec: Spec, value: Any) -> Tensor:
+    if value is None:
+        return Tensor(name, spec, absence="opaque")
+    # The array shares its memory with the executor, and a variable's is written in place.
+    array = np.array(value, dtype=object if spec.dtype == "string" else None)
+    return Tensor(name, Spec(spec.dtype, array.shape), array)

@@ -1,0 +1,1 @@
+"""Summaries, slices and text for any array. Knows no framework."""

@@ -1,0 +1,64 @@
+"""The one shape in which every framework's tensors reach the code that describes them."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tensordbg.tensors.lazy import Array, np
+
+# None is an unknown rank, or an unknown or ragged dimension.
+Shape = tuple[int | None, ...] | None
+
+_ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
+_SIZED_TYPE = re.compile(r"^(bfloat|float|uint|int|complex)(?=\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """What is known of a tensor without its elements."""
+
+    dtype: str
+    shape: Shape
+
+    def __str__(self) -> str:
+        dtype = _SIZED_TYPE.sub(lambda match: _ABBREVIATIONS[match[0]], self.dtype)
+        if self.shape is None:
+            return dtype and f"{dtype}[...]"
+        return f"{dtype}[{','.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorView:
+    spec: Spec
+    # The stored elements: all of a dense tensor, the values of a sparse or ragged one.
+    elements: Array | None = None
+    # Follows the shape: the layout, or why there are no elements.
+    note: str = ""
+    # Empty for the CPU.
+    device: str = ""
+    # The arrays that make up a tensor that is not dense.
+    parts: Mapping[str, object] = field(default_factory=dict)
+    # A ragged tensor as nested lists.
+    nested: Callable[[], object] | None = None
+
+
+def is_array_type(kind: type) -> bool:
+    return "numpy" in sys.modules and issubclass(kind, np.ndarray)
+
+
+def view_of_array(array: Array, dtype: str = "", device: str = "") -> TensorView:
+    spec = Spec(dtype or _dtype_name(array), array.shape)
+    # np.ma is itself imported lazily, so a masked array proves that it is loaded.
+    if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
+        masked = int(np.ma.getmaskarray(array).sum()) if array.dtype.names is None else 0
+        if masked:
+            parts = {"data": np.asarray(array.data), "mask": np.ma.getmaskarray(array)}
+            return TensorView(spec, np.asarray(array.compressed()), f"{masked} masked", parts=parts)
+    return TensorView(spec, np.asarray(array), device=device)
+
+
+def _dtype_name(array: Array) -> str:
+    if array.dtype.names is not None:
+        return "struct"
+    return {"U": "str", "T": "str", "S": "bytes"}.get(array.dtype.kind, array.dtype.name)

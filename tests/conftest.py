@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from dap_client import Debugger, Script
+
+ROOT = Path(__file__).parent.parent
+# scripts/test makes it: Python 3.12 or newer, with TensorFlow and nothing of tensordbg.
+NEWER_PYTHON = ROOT / ".cache" / "newer-python" / "bin" / "python"
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+
+@pytest.fixture(params=[sys.executable, NEWER_PYTHON], ids=["own", "newer"])
+def python(request):
+    """pydevd traces in quite another way from Python 3.12 on, so every session runs on both."""
+    return request.param
+
+
+@pytest.fixture
+def folder(tmp_path):
+    path = tmp_path / "我的 模型"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def write(folder):
+    def write_script(text, name="训练 script.py"):
+        (folder / name).write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return Script(folder / name)
+
+    return write_script
+
+
+@pytest.fixture
+def sample(write):
+    return lambda name: write((ROOT / "samples" / name).read_text(), name)
+
+
+@pytest.fixture
+def new_debugger(python):
+    opened = []
+
+    def open_debugger():
+        opened.append(Debugger(python))
+        return opened[-1]
+
+    yield open_debugger
+    for debugger in opened:
+        debugger.close()
+
+
+@pytest.fixture
+def debug(new_debugger):
+    return lambda *args, **kwargs: new_debugger().launch(*args, **kwargs)
+
+
+@pytest.fixture
+def run_plain(python):
+    def run(script, *arguments):
+        command = [python, script.path, *arguments]
+        done = subprocess.run(command, cwd=script.path.parent, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

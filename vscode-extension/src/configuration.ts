@@ -1,0 +1,51 @@
+import * as vscode from "vscode";
+
+import type { Installation } from "./installation";
+
+/** The part of the Python extension's API that we use. */
+interface PythonApi {
+  environments: {
+    getActiveEnvironmentPath(resource?: vscode.Uri): { path: string };
+    resolveEnvironment(active: { path: string }): Promise<{ executable: { uri?: vscode.Uri } } | undefined>;
+  };
+}
+
+export function configurationProvider(installation: Installation): vscode.DebugConfigurationProvider {
+  return {
+    async resolveDebugConfiguration(folder, given) {
+      // With no launch.json, F5 gives a configuration that has at most `noDebug`.
+      const configuration = given.type ? given : forOpenFile(given);
+      if (configuration?.request !== "launch") {
+        return configuration;
+      }
+      const python = configuration.pythonPath ? undefined : ((await selectedPython(folder)) ?? installation.python);
+      const root = folder?.uri.fsPath;
+      return { console: "integratedTerminal", cwd: root, workspaceFolder: root, python, ...configuration };
+    },
+  };
+}
+
+export async function debugFile(uri = vscode.window.activeTextEditor?.document.uri): Promise<void> {
+  if (uri) {
+    await vscode.debug.startDebugging(vscode.workspace.getWorkspaceFolder(uri), forFile(uri));
+  }
+}
+
+function forFile(uri: vscode.Uri): vscode.DebugConfiguration {
+  return { type: "tensordbg", request: "launch", name: "tensordbg: Current File", program: uri.fsPath };
+}
+
+function forOpenFile(given: vscode.DebugConfiguration): vscode.DebugConfiguration | undefined {
+  const document = vscode.window.activeTextEditor?.document;
+  if (document?.languageId !== "python" || document.isUntitled) {
+    void vscode.window.showErrorMessage("Open the saved Python file that you want to debug, then press F5.");
+    return undefined;
+  }
+  return { ...given, ...forFile(document.uri) };
+}
+
+async function selectedPython(folder: vscode.WorkspaceFolder | undefined): Promise<string | undefined> {
+  const api = await vscode.extensions.getExtension<PythonApi>("ms-python.python")?.activate();
+  const environment = await api?.environments.resolveEnvironment(api.environments.getActiveEnvironmentPath(folder?.uri));
+  return environment?.executable.uri?.fsPath;
+}
