@@ -14,10 +14,19 @@ NEWER_PYTHON = ROOT / ".cache" / "newer-python" / "bin" / "python"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 
-@pytest.fixture(params=[sys.executable, NEWER_PYTHON], ids=["own", "newer"])
-def python(request):
-    """pydevd traces in quite another way from Python 3.12 on, so every session runs on both."""
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption("--model-python", help="Run every debug session with this interpreter alone.")
+
+
+def pytest_generate_tests(metafunc):
+    if "python" not in metafunc.fixturenames:
+        return
+    pythons = {"own": sys.executable}
+    if metafunc.definition.get_closest_marker("both_pythons"):
+        pythons["newer"] = str(NEWER_PYTHON)
+    if chosen := metafunc.config.getoption("--model-python"):
+        pythons = {"chosen": os.path.abspath(chosen)}
+    metafunc.parametrize("python", pythons.values(), ids=pythons)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-PATIENCE = 120
+PATIENCE = 60
 CAPABILITIES = {
     "clientID": "tests",
     "adapterID": "tensordbg",
@@ -145,7 +145,9 @@ class Debugger(Client):
         target = {} if "module" in configuration else {"program": str(script.path)}
         defaults = {"python": self.python, "console": "internalConsole", "cwd": str(script.path.parent)}
         launch = self.send("launch", **target | defaults | configuration)
-        self.wait(lambda m: m.get("event") == "initialized" or (m.get("request_seq") == launch and self._keep(m)))
+        self.wait(
+            lambda m: m.get("event") == "initialized" or (m.get("request_seq") == launch and self._keep(m))
+        )
         if not any(message.get("request_seq") == launch for message in self.log):
             self.statuses = self.break_on_lines(*lines) + self.break_on_nodes(*nodes)
             self.request("setExceptionBreakpoints", filters=list(filters))
@@ -162,7 +164,9 @@ class Debugger(Client):
         script = script or self.script
         points = [line if isinstance(line, dict) else {"line": line} for line in lines]
         points = [point | {"line": script.line(point["line"])} for point in points]
-        return self.request("setBreakpoints", source={"path": str(script.path)}, breakpoints=points)["breakpoints"]
+        return self.request("setBreakpoints", source={"path": str(script.path)}, breakpoints=points)[
+            "breakpoints"
+        ]
 
     def break_on_nodes(self, *nodes):
         points = [node if isinstance(node, dict) else {"name": node} for node in nodes]
@@ -227,7 +231,9 @@ class Debugger(Client):
         """On the name that follows the text `before` in the marked line."""
         column = self.script.column(marker, before + name) + len(before)
         source = {"path": str(self.script.path)}
-        return self.evaluate(name, "hover", source=source, line=self.script.line(marker), column=column)["result"]
+        return self.evaluate(name, "hover", source=source, line=self.script.line(marker), column=column)[
+            "result"
+        ]
 
     def array(self, expression, frame=0):
         """The exact elements."""
@@ -242,7 +248,10 @@ class Debugger(Client):
         return {name: variable["value"] for name, variable in self.children(parent).items()}
 
     def scopes(self, frame=0):
-        return {scope["name"]: scope for scope in self.request("scopes", frameId=self.frames[frame]["id"])["scopes"]}
+        return {
+            scope["name"]: scope
+            for scope in self.request("scopes", frameId=self.frames[frame]["id"])["scopes"]
+        }
 
     def scope(self, name, frame=0):
         return self.values(self.scopes(frame)[name])

@@ -1,14 +1,7 @@
+import type { PythonExtension } from "@vscode/python-extension";
 import * as vscode from "vscode";
 
 import type { Installation } from "./installation";
-
-/** The part of the Python extension's API that we use. */
-interface PythonApi {
-  environments: {
-    getActiveEnvironmentPath(resource?: vscode.Uri): { path: string };
-    resolveEnvironment(active: { path: string }): Promise<{ executable: { uri?: vscode.Uri } } | undefined>;
-  };
-}
 
 export function configurationProvider(installation: Installation): vscode.DebugConfigurationProvider {
   return {
@@ -45,7 +38,7 @@ function forOpenFile(given: vscode.DebugConfiguration): vscode.DebugConfiguratio
 }
 
 async function selectedPython(folder: vscode.WorkspaceFolder | undefined): Promise<string | undefined> {
-  const api = await vscode.extensions.getExtension<PythonApi>("ms-python.python")?.activate();
+  const api = await vscode.extensions.getExtension<PythonExtension>("ms-python.python")?.activate();
   const environment = await api?.environments.resolveEnvironment(api.environments.getActiveEnvironmentPath(folder?.uri));
   return environment?.executable.uri?.fsPath;
 }

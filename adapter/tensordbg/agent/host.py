@@ -118,12 +118,12 @@ class DebugpyHost:
             point = self.gate.made_no_nodes()
             outcome = "it made no nodes, so Python stops just after it"
             return self._late_stop(point, outcome) if point else None
-        generated = self.engine.positions.generated.get(frame.f_code.co_filename)
-        if generated is None:
+        if not self.engine.positions.is_generated(frame.f_code.co_filename):
             return {}
         # Step Into means the first node, whether or not this call has to trace the function first.
+        generated = self.engine.positions.generated.get(frame.f_code.co_filename)
         is_wanted = self._thread.last_stop_was_in_generated_code
-        return {} if is_wanted and frame.f_lineno in generated.stopping_lines() else None
+        return {} if is_wanted and generated and frame.f_lineno in generated.stopping_lines() else None
 
     def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
         engine, details = self.engine, {}

@@ -30,6 +30,7 @@ Json = dict[str, Any]
 StepState = tuple[int, int, FrameType | None]
 Cause = Literal["step", "breakpoint", "raised", "uncaught", "other thread"]
 
+_HAS_CONDITION = (LineBreakpoint.has_condition, FunctionBreakpoint.has_condition)
 _STEPS_INTO = (codes.CMD_STEP_INTO, codes.CMD_STEP_INTO_MY_CODE, codes.CMD_STEP_INTO_COROUTINE)
 _STEPS_OVER = (codes.CMD_STEP_OVER, codes.CMD_STEP_OVER_MY_CODE)
 _STEPS_OUT = (codes.CMD_STEP_RETURN, codes.CMD_STEP_RETURN_MY_CODE)
@@ -70,6 +71,14 @@ class Pydevd:
         is_untraced = db.dont_trace_external_files
         db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
         db.clear_dont_trace_start_end_patterns_caches()
+
+    def leave_forked_child(self) -> None:
+        """The child's copy of this debugger has no threads, so a stop there would never end.
+
+        With `subProcess`, pydevd then starts a new one, which must find its own classes as they were.
+        """
+        self._db.pydb_disposed = True
+        LineBreakpoint.has_condition, FunctionBreakpoint.has_condition = _HAS_CONDITION
 
     # Messages.
 
@@ -172,6 +181,11 @@ class Pydevd:
                 thread.additional_info.update_stepping_info()
 
         self._db.do_wait_suspend = wait
+
+    def mute_skipped_frames(self, is_muted: Callable[[], bool]) -> None:
+        """pydevd says that a Step Into has skipped a library, which is beside the point for a node."""
+        notify = self._db.notify_skipped_step_in_because_of_filters
+        self._db.notify_skipped_step_in_because_of_filters = lambda frame: is_muted() or notify(frame)
 
     def step_state(self) -> StepState:
         info = set_additional_thread_info(threading.current_thread())

@@ -1,7 +1,7 @@
 """Called once, before the script's first line. Imports neither NumPy nor a framework."""
 
-import atexit
 import os
+import threading
 from pathlib import Path
 
 import tensordbg
@@ -22,9 +22,12 @@ def start(workspace: str | None) -> None:
 
     pydevd.serve("tensordbg", handle)
     pydevd.intercept_stops(host.around_python_stop)
+    pydevd.mute_skipped_frames(lambda: engine.thread.step is not None)
     pydevd.intercept_breakpoints(host.gate.should_stop)
     pydevd.present_with(Variables(engine, pydevd))
     RuntimeLoader(engine).start()
-    atexit.register(engine.stop_guard.call, engine.armed.report_unmatched)
+    # Earlier than `atexit`, by which time pydevd has hung up.
+    threading._register_atexit(engine.stop_guard.call, engine.armed.report_unmatched)  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)
+        os.register_at_fork(after_in_child=pydevd.leave_forked_child)

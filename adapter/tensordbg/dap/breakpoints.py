@@ -72,8 +72,7 @@ async def breakpoint_locations(session: Session, arguments: Json) -> Json:
     last = min(arguments.get("endLine") or arguments["line"], len(source.lines))
     for line in range(arguments["line"], last + 1):
         found.append({"line": line})
-        statement = source.statement_at(line)
-        columns = statement.inline_columns(line) if statement else []
+        columns = source.inline_columns(line)
         found += [{"line": line, "column": source.editor_column(line, column)} for column in columns]
     return {"breakpoints": found}
 

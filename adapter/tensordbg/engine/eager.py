@@ -124,7 +124,8 @@ class EagerWatch(Watch):
         return [
             (point, place)
             for point in self.engine.armed.by_line
-            if point.needs_eager_nodes and (place := point.place_in(stack if point.is_node_only else declared))
+            if point.needs_eager_nodes
+            and (place := point.place_in(stack if point.is_node_only else declared))
         ]
 
     def _consider(self, execution: Execution) -> None:

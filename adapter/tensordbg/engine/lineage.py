@@ -61,17 +61,17 @@ class Viewpoint:
 
 
 def producers(execution: Execution, is_bad: Callable[[Tensor], bool], most: int) -> list[Execution]:
-    """Follows an input with NaN or Inf if there is one, else the latest that the data reaches."""
+    """Follows an input with NaN or Inf if there is one, else the latest float that the data reaches."""
     chain: list[Execution] = []
     while len(chain) < most:
-        ranked = [
-            (is_bad(tensor), producer.depends_on_data, producer.index, producer)
+        ranked = {
+            (is_bad(tensor), producer.depends_on_data, "float" in tensor.spec.dtype, producer.index): producer
             for tensor in execution.inputs
             if (producer := tensor.producer)
-        ]
+        }
         if not ranked:
             break
-        execution = max(ranked, key=lambda entry: entry[:3])[3]
+        execution = ranked[max(ranked)]
         chain.append(execution)
     return chain
 

@@ -49,6 +49,8 @@ class Positions:
         self._owners: dict[str, Owner] = {}
         self._positions: dict[tuple[int, int], Position] = {}
         self.generated: dict[str, GeneratedCode] = {}
+        # How such files' names begin: one starts to run before it can be added.
+        self.generated_prefixes: tuple[str, ...] = ()
 
     def hide(self, folder: str) -> None:
         self._hidden_folders += (os.path.join(folder, ""),)
@@ -59,6 +61,9 @@ class Positions:
         self._owners.pop(path, None)
         if self.owner(path) is Owner.USER:
             self._host.code_was_generated(path)
+
+    def is_generated(self, path: str) -> bool:
+        return os.path.basename(path).startswith(self.generated_prefixes)
 
     def owner(self, path: str) -> Owner:
         owner = self._owners.get(path)

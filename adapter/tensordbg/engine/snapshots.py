@@ -73,10 +73,11 @@ def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, obj
 
 def thaw(frozen: object) -> object:
     def thaw_leaf(value: object) -> object:
-        if not isinstance(value, _Weak):
-            return value
-        target = value.target()
-        return Missing() if target is None else target
+        if isinstance(value, Symbol):
+            return value if (original := value.original()) is None else original
+        if isinstance(value, _Weak):
+            return Missing() if (target := value.target()) is None else target
+        return value
 
     return map_leaves(frozen, thaw_leaf)
 

@@ -1,6 +1,7 @@
 """The statements of the user's files, and what each reads and assigns."""
 
 import ast
+import contextlib
 import functools
 import os
 import tokenize
@@ -84,16 +85,6 @@ class Statement:
     def operation_at(self, line: int, column: int) -> Span | None:
         return next((span for span in self.operations if span.contains(line, column)), None)
 
-    def inline_columns(self, line: int) -> list[int]:
-        """For each operation on the line, the first column at which it is the innermost."""
-        columns: dict[Span, int] = {}
-        starts = {p.col_offset for p in self.parts if isinstance(p, ast.expr) and p.lineno == line}
-        ends = {span.end_column + 1 for span in self.operations if span.end_line == line}
-        for column in sorted(starts | ends):
-            if span := self.operation_at(line, column):
-                columns.setdefault(span, column)
-        return list(columns.values()) if len(columns) > 1 else []
-
     def is_in_comprehension(self, span: Span) -> bool:
         return any(
             span_of(span.file, part).contains(span.line, span.column)
@@ -123,12 +114,11 @@ class Source:
         self.path = path
         self._by_line: dict[int, list[Statement]] = {}
         self.function_names: set[str] = set()
-        try:
-            with tokenize.open(path) as file:
-                self.lines = file.read().split("\n")
+        self.lines: list[str] = []
+        body: list[ast.stmt] = []
+        with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(path) as file:
+            self.lines = file.read().split("\n")
             body = ast.parse("\n".join(self.lines)).body
-        except (OSError, SyntaxError, ValueError):
-            self.lines, body = [], []
         names = frozenset(name for node in body for name in _bound_names(node))
         self.module = Scope("<module>", Span(path, 0, 0, len(self.lines) + 1, 0), None, names, [])
         for node in body:
@@ -138,6 +128,17 @@ class Source:
         found = self._by_line.get(line, [])
         holding = (s for s in found if column is not None and s.span.contains(line, column))
         return next(holding, found[0] if found else None)
+
+    def inline_columns(self, line: int) -> list[int]:
+        """If the line has several operations: for each, the first column at which it is the innermost."""
+        columns: dict[Span, int] = {}
+        for statement in self._by_line.get(line, []):
+            starts = {p.col_offset for p in statement.parts if isinstance(p, ast.expr) and p.lineno == line}
+            ends = {span.end_column + 1 for span in statement.operations if span.end_line == line}
+            for column in sorted(starts | ends):
+                if span := statement.operation_at(line, column):
+                    columns.setdefault(span, column)
+        return list(columns.values()) if len(columns) > 1 else []
 
     def editor_column(self, line: int, column: int) -> int:
         """From a UTF-8 offset to the editor's count of UTF-16 units from 1."""

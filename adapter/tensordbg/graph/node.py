@@ -17,6 +17,8 @@ class Symbol:
     node: NodeKey
     slot: int
     spec: Spec
+    # Gives the framework's own object, or None once that is gone.
+    original: Callable[[], object] = field(default=type(None), compare=False)
 
     @property
     def name(self) -> str:

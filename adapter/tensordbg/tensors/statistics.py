@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tensordbg.tensors.lazy import Array, np
 
@@ -31,6 +31,14 @@ class Statistics:
     @property
     def finite(self) -> int:
         return self.size - self.nan - self.positive_inf - self.negative_inf
+
+
+class _Moments(NamedTuple):
+    size: int
+    base: float
+    # Above the base.
+    mean: float
+    deviation: float
 
 
 def kind_of(array: Array) -> Kind:
@@ -82,10 +90,14 @@ def histogram(array: Array, statistics: Statistics) -> list[int]:
         # Not a stride, which could land in the same column of every row.
         array = array.flat[np.random.default_rng(0).integers(array.size, size=CHUNK)]
     with np.errstate(all="ignore"):
-        sample = np.concatenate([chunk.astype(np.float64) for chunk in _chunks(array)])
-        # Halved, so that the width of the range cannot overflow.
-        low, high = statistics.minimum / 2, statistics.maximum / 2
-        position = (sample / 2 - low) / (high - low)
+        sample = np.concatenate([chunk.copy() for chunk in _chunks(array)])
+        low, high = statistics.minimum, statistics.maximum
+        if isinstance(low, int):
+            position = _above(sample, low) / (high - low)
+        else:
+            # Scaled, so that the width of the range can neither overflow nor vanish.
+            scale = max(abs(low), abs(high))
+            position = (sample.astype(np.float64) / scale - low / scale) / (high / scale - low / scale)
     bins = (position[np.isfinite(position)] * HISTOGRAM_BINS).astype(np.intp)
     counts = np.bincount(bins.clip(0, HISTOGRAM_BINS - 1), minlength=HISTOGRAM_BINS)
     return [int(count) for count in counts]
@@ -113,10 +125,16 @@ def _moduli(chunk: Array) -> Array:
     return np.where(np.isnan(chunk), np.nan, moduli)
 
 
-def _moments(chunk: Array, low: float, high: float) -> tuple[int, float, float]:
+def _above(chunk: Array, low: float) -> Array:
+    """Integers as floats, less `low`. Subtracting first keeps the differences of very large ones."""
+    return (chunk.astype(np.uint64) - np.uint64(int(low) % 2**64)).astype(np.float64)
+
+
+def _moments(chunk: Array, low: float, high: float) -> _Moments:
     if low == high:
-        return chunk.size, low, 0.0
-    values = chunk.astype(np.float64)
+        return _Moments(chunk.size, low, 0.0, 0.0)
+    base = low if isinstance(low, int) else 0
+    values = _above(chunk, low) if isinstance(low, int) else chunk.astype(np.float64)
     largest = max(abs(low), abs(high))
     scale = 1.0 if 1e-100 < largest < 1e100 else largest
     if scale != 1.0:
@@ -124,15 +142,18 @@ def _moments(chunk: Array, low: float, high: float) -> tuple[int, float, float]:
     mean = values.sum() / values.size
     values -= mean
     # einsum, unlike dot, never wakes the BLAS threads.
-    return chunk.size, mean * scale, math.sqrt(np.einsum("i,i", values, values) / values.size) * scale
+    deviation = math.sqrt(np.einsum("i,i", values, values) / values.size)
+    return _Moments(chunk.size, base, mean * scale, deviation * scale)
 
 
-def _pool(moments: list[tuple[int, float, float]]) -> tuple[float, float]:
+def _pool(moments: list[_Moments]) -> tuple[float, float]:
     if not moments:
         return math.nan, math.nan
-    sizes, means, deviations = np.array(moments, np.float64).T
+    base = moments[0].base if isinstance(moments[0].base, int) else 0
+    rows = [(each.size, each.base - base + each.mean, each.deviation) for each in moments]
+    sizes, means, deviations = np.array(rows, np.float64).T
     scale = max(np.abs(means).max(), deviations.max()) or 1.0
     weights, means, deviations = sizes / sizes.sum(), means / scale, deviations / scale
     mean = (weights * means).sum()
     variance = (weights * (deviations**2 + (means - mean) ** 2)).sum()
-    return float(mean * scale), float(math.sqrt(variance) * scale)
+    return float(base + mean * scale), float(math.sqrt(variance) * scale)

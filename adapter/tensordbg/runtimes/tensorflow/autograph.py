@@ -18,6 +18,7 @@ _SCAFFOLDING = (ast.FunctionDef, ast.Try, ast.With, ast.Raise, ast.Nonlocal, ast
 
 def install(engine: Engine) -> None:
     create_source_map = origin_info.create_source_map
+    engine.positions.generated_prefixes += ("__autograph_generated_file",)
 
     def note(path: str, source_map: Mapping[Any, Any]) -> None:
         if source_map:

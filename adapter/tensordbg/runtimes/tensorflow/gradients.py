@@ -1,10 +1,13 @@
 """Tells each node its pass, and each gradient node its forward node."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import backprop, context, execute, imperative_grad
+from tensorflow.python.eager import record as tape_record
+from tensorflow.python.framework import ops as tf_ops
 from tensorflow.python.framework import tensor as tf_tensor
 from tensorflow.python.ops import gradients_util, resource_variable_ops
 from tensorflow.python.training import optimizer
@@ -69,11 +72,31 @@ def _follow_tapes(engine: Engine) -> None:
     backpropagate, thread = imperative_grad.imperative_grad, engine.thread
 
     @replaces(execute, "record_gradient")
-    def record_with_origin(op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
+    def record_with_origin(op_name: str, inputs: Any, attrs: Any, outputs: Any) -> None:
         if not context.executing_eagerly() and isinstance(outputs, list | tuple) and outputs:
-            attributes = _Tagged(attributes or ())
-            attributes.origin = records.origin_of(engine, outputs[0].op)
-        record(op, inputs, attributes, outputs)
+            attrs = _Tagged(attrs or ())
+            attrs.origin = records.origin_of(engine, outputs[0].op)
+        record(op_name, inputs, attrs, outputs)
+
+    def follow_custom(name: str) -> None:
+        record_custom = getattr(tape_record, name)
+
+        @replaces(tape_record, name)
+        def record_function_or_custom_gradient(
+            op_type: str,
+            output_tensors: Any,
+            input_tensors: Any,
+            backward_function: Any,
+            *args: Any,
+            **kwargs: Any,
+        ) -> Any:
+            if output_tensors and type(output_tensors[0]) is tf_ops.SymbolicTensor:
+                forward = records.origin_of(engine, output_tensors[0].op)
+                backward_function = functools.partial(_as_gradient_of, engine, forward, backward_function)
+            return record_custom(op_type, output_tensors, input_tensors, backward_function, *args, **kwargs)
+
+    follow_custom("record_operation")
+    follow_custom("record_operation_backprop_only")
 
     def differentiate_op(op: str, attributes: Any, *args: Any) -> Any:
         noted = thread.eager.notes.get(id(attributes)) if thread.eager else None
@@ -107,9 +130,9 @@ def _follow_hand_written_steps(engine: Engine) -> None:
         return open_tape(tape)
 
     def follow(name: str) -> None:
-        write = getattr(resource_variable_ops.BaseResourceVariable, name)
+        write = getattr(resource_variable_ops.ResourceVariable, name)
 
-        @replaces(resource_variable_ops.BaseResourceVariable, name)
+        @replaces(resource_variable_ops.ResourceVariable, name)
         def write_and_note(variable: Any, *args: Any, **kwargs: Any) -> Any:
             if thread.is_mid_run and variable._trainable:
                 thread.has_written_weights = True

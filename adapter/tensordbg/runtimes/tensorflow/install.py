@@ -3,6 +3,7 @@
 import os
 
 import tensorflow as tf
+from tensorflow.python.util import traceback_utils
 
 from tensordbg.engine.engine import Engine
 from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
@@ -11,6 +12,8 @@ from tensordbg.runtimes.tensorflow.framework import TensorFlow
 
 def install(engine: Engine) -> None:
     engine.positions.hide(os.path.dirname(tf.__file__))
+    # TensorFlow leaves its own frames out of tracebacks, and our hooks stand among them.
+    traceback_utils._EXCLUDED_PATHS += (os.path.dirname(os.path.dirname(__file__)),)
     engine.frameworks.add(TensorFlow(engine))
     for part in (building, autograph, gradients, sessions, functions, eager):
         part.install(engine)

@@ -57,6 +57,7 @@ def origin_of(engine: Engine, op: Any) -> Origin:
 def symbol_of(engine: Engine, tensor: Any) -> Symbol:
     symbol: Symbol | None = getattr(tensor, _SYMBOL, None)
     if symbol is None:
-        symbol = Symbol(origin_of(engine, tensor.op).key, tensor.value_index, ops.spec_of(tensor))
+        key = origin_of(engine, tensor.op).key
+        symbol = Symbol(key, tensor.value_index, ops.spec_of(tensor), weakref.ref(tensor))
         setattr(tensor, _SYMBOL, symbol)
     return symbol

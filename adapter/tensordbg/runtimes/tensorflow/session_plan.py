@@ -117,9 +117,9 @@ class SessionPlan:
         never_ran = {step for step in after([failed]) if not (failed.loops and step.loops)}
         may_have_run = [step for step in self.steps if step not in never_ran or step is failed]
         changed = {variable for step in may_have_run for variable in self._touched(step)}
-        # A loop runs only as a whole.
-        exits = [s for s in self.steps if s.op in ops.EXITS and failed.loops[:1] == s.loops[:1]]
-        before = closure([failed, *exits], lambda step: (steps[name] for name in sources(step)))
+        # Of several nodes that fail, TensorFlow names any. We want the first, and whole loops.
+        earlier = self.steps[: self.steps.index(failed) + 1]
+        before = {*earlier, *(s for s in self.steps if s.loops and s.loops[:1] == failed.loops[:1])}
         unsafe = after(step for step in before if step.has_effects or step.node.key in changed)
         while broken := {s.loops[0] for s in unsafe & before if s.loops} & {
             s.loops[0] for s in before - unsafe if s.loops

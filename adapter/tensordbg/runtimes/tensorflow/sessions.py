@@ -88,18 +88,22 @@ def install(engine: Engine) -> None:
             failure.attach(error)
 
     @replaces(BaseSession, "_call_tf_sessionrun")
-    def call_as_run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
+    def call_as_run(
+        session: Any, options: Any, feed_dict: Any, fetch_list: Any, target_list: Any, run_metadata: Any
+    ) -> Any:
         if thread.is_looking:
             given = c_api.TF_GetBuffer(options) if options else b""
             with c_api_util.tf_buffer(given + INLINE.SerializeToString()) as inline:
-                return run_unseen(session, inline, feeds, fetches, targets, metadata)
+                return run_unseen(session, inline, feed_dict, fetch_list, target_list, run_metadata)
         number = engine.start_run(True)
-        if engine.is_armed and (run := guard.call(stepped, session, number, feeds, fetches, targets)):
-            return run(options, metadata)
+        if engine.is_armed and (
+            run := guard.call(stepped, session, number, feed_dict, fetch_list, target_list)
+        ):
+            return run(options, run_metadata)
         try:
-            return run_unseen(session, options, feeds, fetches, targets, metadata)
+            return run_unseen(session, options, feed_dict, fetch_list, target_list, run_metadata)
         except errors.OpError as error:
-            guard.call(explain, error, session, number, feeds, fetches, targets)
+            guard.call(explain, error, session, number, feed_dict, fetch_list, target_list)
             raise
 
     @replaces(BaseSession, "__init__")

@@ -149,7 +149,9 @@ def _create_variable(draw: _Draw, calls: int) -> None:
 
 def _use_twin(definition: Any, node: Any, draw: _Draw) -> None:
     def add(role: str, op: str, output: str, *inputs: str, **types: Any) -> Any:
-        added = definition.node_def.add(name=f"{node.name}/{role}", op=op, input=inputs, device=_CPU)
+        added = definition.node_def.add(
+            name=f"{node.name}/tensordbg_{role}", op=op, input=inputs, device=_CPU
+        )
         for name, dtype in types.items():
             added.attr[name].type = dtype.as_datatype_enum
         spelled[role] = f"{added.name}:{output}:0"

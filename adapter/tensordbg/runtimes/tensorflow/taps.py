@@ -1,8 +1,7 @@
 """Stepping a graph that only TensorFlow's executor can run: a copy with a tap after every node.
 
 A tap is a `PyFunc` that hands the node's outputs to us. Each node waits for the tap before it, so
-the copy runs in one order and stands still while a tap does. The wait goes through a
-`ControlTrigger`, which fires even when the tap was in a branch that was not taken.
+the copy runs in one order and stands still while a tap does.
 """
 
 import functools
@@ -170,8 +169,9 @@ class Taps:
                 if not scope and name in given:
                     progress.report(node, activation, (), [tensor])
 
+        needed = [step for step in body.steps if step.name in body.needed]
         entry = self._tap("tensordbg/entry", list(read), list(read.values()), on_entry)
-        nodes, last = self._tap_steps(own, body.steps, spelling, entry.name)
+        nodes, last = self._tap_steps(own, needed, spelling, entry.name)
         del definition.node_def[:]
         definition.node_def.extend([entry, *nodes])
         definition.signature.is_stateful = True
@@ -217,6 +217,7 @@ class Taps:
         # In each loop, the node that the next one is to wait for.
         last: dict[tuple[str, ...], str] = {(): first} if first else {}
         nodes = []
+        has_dead_values = any(step.op in ops.SWITCHES for step in steps)
         for step in steps:
             if step.loops not in scopes:
                 token = (body.token, step.loops)
@@ -235,11 +236,9 @@ class Taps:
                     step, body, scopes[loops], spelling, is_head=bool(loops) and loops not in last
                 )
                 added[-1].input.extend([f"^{last[loops]}"] if loops in last else [])
-                last[loops] = f"{added[-1].name}/done"
-                trigger = node_def_pb2.NodeDef(
-                    name=last[loops], op="ControlTrigger", input=[f"^{added[-1].name}"]
-                )
-                nodes += [*added, trigger]
+                added += _alive_after(added[-1].name, spelling) if has_dead_values else []
+                last[loops] = added[-1].name
+                nodes += added
         return nodes, last[()]
 
     def _adapt(self, step: Step, copy: Any, body: Scope, scope: Scope) -> None:
@@ -332,6 +331,21 @@ class _FunctionSpelling:
 
     def is_available(self, ref: Ref) -> bool:
         return True
+
+
+def _alive_after(tap: str, spelling: Spelling) -> list[Any]:
+    """Nodes of which the last runs after the tap, even when the tap is in a branch that is not taken.
+
+    The trigger alone would do, but Grappler drops the control edges that a path through it seems to
+    imply, and with them what keeps such a branch from running. It follows no path through a Merge.
+    """
+    trigger = node_def_pb2.NodeDef(name=f"{tap}/trigger", op="ControlTrigger", input=[f"^{tap}"])
+    token = node_def_pb2.NodeDef(name=f"{tap}/token", op="Const", input=[f"^{trigger.name}"])
+    token.attr["value"].tensor.dtype = token.attr["dtype"].type = dtypes.bool.as_datatype_enum
+    merge = node_def_pb2.NodeDef(name=f"{tap}/done", op="Merge")
+    merge.input.append(spelling.first_output(token.name, "output"))
+    merge.attr["T"].type, merge.attr["N"].i = dtypes.bool.as_datatype_enum, 1
+    return [trigger, token, merge]
 
 
 def _is_readable(dtype: Any) -> bool:

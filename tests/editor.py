@@ -1,0 +1,128 @@
+"""Real VS Code: code-server, driven through Chromium."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 90_000
+SETTINGS = {
+    "workbench.colorTheme": "Default Dark Modern",
+    "workbench.startupEditor": "none",
+    "workbench.tips.enabled": False,
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "debug.toolBarLocation": "docked",
+    "terminal.integrated.gpuAcceleration": "off",
+}
+expect.set_options(timeout=PATIENCE_MS)
+
+
+class Editor:
+    """One installation, with a home of its own."""
+
+    def __init__(self, home, path=os.environ["PATH"]):
+        self.home = Path(home)
+        self.code_server = shutil.which("code-server")
+        assert self.code_server, "code-server is not on PATH. scripts/test installs it."
+        self.options = ["--user-data-dir", f"{home}/data", "--extensions-dir", f"{home}/extensions"]
+        path = os.pathsep.join([os.path.dirname(self.code_server), path])
+        self.environment = os.environ | {
+            "PATH": path,
+            "XDG_CONFIG_HOME": str(home),
+            "EXTENSIONS_GALLERY": "{}",
+        }
+        (self.home / "data" / "User").mkdir(parents=True)
+        (self.home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS))
+
+    def install_with_tensordbg(self):
+        command = [sys.executable, "-m", "tensordbg", "install-extension", "--editor", self.code_server]
+        subprocess.run([*command, "--", *self.options], env=self.environment, check=True)
+
+    def install_by_hand(self, vsix):
+        command = [self.code_server, *self.options, "--install-extension", vsix]
+        subprocess.run(command, env=self.environment, check=True)
+
+    @contextlib.contextmanager
+    def open(self, file):
+        quiet = ["telemetry", "update-check", "workspace-trust", "getting-started-override", "proxy"]
+        command = [self.code_server, *self.options, "--bind-addr", "127.0.0.1:0", "--auth", "none"]
+        server = subprocess.Popen(
+            command + [f"--disable-{name}" for name in quiet],
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        try:
+            address = next(
+                m[0] for line in server.stdout if (m := re.search(r"http://127\.0\.0\.1:\d+", line))
+            )
+            with _browser_page() as page:
+                page.goto(f"{address}/?folder={quote(str(file.parent))}")
+                window = Window(page)
+                page.locator(".explorer-folders-view .monaco-list-row", has_text=file.name).dblclick()
+                expect(page.locator(".view-line").first).to_be_visible()
+                try:
+                    yield window
+                except BaseException:
+                    page.screenshot(path=self.home / "failure.png")
+                    raise
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+
+@contextlib.contextmanager
+def _browser_page():
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=offline)
+        page = browser.new_page(viewport={"width": 1360, "height": 800})
+        page.set_default_timeout(PATIENCE_MS)
+        yield page
+        browser.close()
+
+
+class Window:
+    def __init__(self, page):
+        self.page = page
+        self.stack = page.locator(".debug-call-stack .stack-frame")
+        self.variables = page.locator(".debug-variables")
+        self.terminal = page.locator(".terminal-wrapper.active .xterm-rows")
+
+    def line(self, text):
+        return self.page.locator(".editor-instance .view-line", has_text=re.compile(text.replace(" ", r"\s")))
+
+    def toggle_breakpoint(self, text):
+        self.line(text).click(position={"x": 4, "y": 8})
+        self.page.keyboard.press("F9")
+        expect(self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").first).to_be_visible()
+
+    def command(self, title, *answers):
+        """Each answer is the text of a prompt, and what to type there."""
+        self.page.keyboard.press("F1")
+        self.page.locator(".quick-input-box input").fill(f">{title}")
+        self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
+        for prompt, answer in answers:
+            expect(self.page.locator(".quick-input-widget")).to_contain_text(prompt)
+            self.page.locator(".quick-input-box input").fill(answer)
+            self.page.keyboard.press("Enter")
+
+    def hover(self, text):
+        """Over the start of the line that matches."""
+        self.line(text).hover(position={"x": 14, "y": 8})
+        return self.page.locator(".debug-hover-widget")
+
+    def press(self, key):
+        self.page.keyboard.press(key)

@@ -1,0 +1,78 @@
+import json
+import os
+import shutil
+import sys
+import zipfile
+
+from conftest import NEWER_PYTHON
+from editor import Editor
+from playwright.sync_api import expect
+
+from tensordbg.environment.editor import VSIX
+
+SYSTEM_PATH = "/usr/bin:/bin"
+
+
+def test_f5_on_the_line_fit(tmp_path, sample):
+    """No launch.json, no other extension, and neither tensordbg nor TensorFlow on the editor's PATH."""
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(sample("line_fit.py").path) as window:
+        window.toggle_breakpoint("y_hat = ")
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("y_hat (Mul) f32[100]")
+        expect(window.variables).to_contain_text("y_hat:0")
+        expect(window.hover("y_hat = ")).to_contain_text("f32[100] ∈[-0.497, 0.497] μ=0.0483 σ=0.303")
+        window.press("F10")
+        expect(window.stack.first).to_contain_text("sse (Sum) f32[]")
+        window.page.get_by_role("button", name="Step Back").click()
+        expect(window.stack.first).to_contain_text("Const (Const)")
+
+        window.command("Remove All Breakpoints")
+        window.command("Add Conditional Node Breakpoint", ("glob", "op:Apply*"), ("expression", "run == 4"))
+        expect(window.page.locator(".debug-breakpoints")).to_contain_text("op:Apply*")
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("ApplyGradientDescent")
+        expect(window.terminal).to_contain_text("step 1: sse")
+        window.press("F5")
+        expect(window.terminal).to_contain_text("k = 2.992")
+        expect(window.stack).to_have_count(0)
+
+
+def test_installed_by_hand_it_looks_on_path(tmp_path, write):
+    script = write("import sys\nprint('running in', sys.prefix.rpartition('/')[2])\n", "where.py")
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    editor = Editor(tmp_path / "editor", os.pathsep.join([str(tools), str(NEWER_PYTHON.parent), SYSTEM_PATH]))
+    editor.install_by_hand(VSIX)
+    with editor.open(script.path) as window:
+        window.press("F5")
+        dialog = window.page.locator(".monaco-dialog-box")
+        expect(dialog).to_contain_text(
+            'The tensordbg server could not start (spawn tensordbg ENOENT). Install it with "pip'
+        )
+        dialog.get_by_role("button", name="Cancel").click()
+        shutil.copy(os.path.join(os.path.dirname(sys.executable), "tensordbg"), tools)
+        window.line("import sys").click()
+        window.press("F5")
+        expect(window.terminal).to_contain_text("running in newer-python")
+
+
+def test_the_python_extensions_choice_comes_first(tmp_path, write):
+    """Microsoft's extension is not on a public registry, so a stand-in serves its published API."""
+    script = write("import sys\nprint('running in', sys.prefix.rpartition('/')[2])\n", "where.py")
+    manifest = {"name": "python", "publisher": "ms-python", "version": "1.0.0", "main": "main.js"}
+    manifest |= {"engines": {"vscode": "*"}, "activationEvents": []}
+    main = """exports.activate = () => ({environments: {
+        getActiveEnvironmentPath: () => ({path: %s}),
+        resolveEnvironment: async ({path}) => ({executable: {uri: require("vscode").Uri.file(path)}}),
+    }})"""
+    with zipfile.ZipFile(tmp_path / "python.vsix", "w") as vsix:
+        vsix.writestr("extension/package.json", json.dumps(manifest))
+        vsix.writestr("extension/main.js", main % json.dumps(str(NEWER_PYTHON)))
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    editor.install_by_hand(tmp_path / "python.vsix")
+    with editor.open(script.path) as window:
+        window.press("F5")
+        expect(window.terminal).to_contain_text("running in newer-python")
