@@ -26,4 +26,4 @@ with tempfile.TemporaryDirectory() as home:
         window.variables.locator(".monaco-list-row", has_text="Inputs").click()
         expect(window.variables).to_contain_text("Square:0")
         expect(window.hover("y_hat = ")).to_contain_text("statistics")
-        window.page.screenshot(path="docs/line-fit.png")
+        window.page.screenshot(path="docs/line-fit.png", animations="disabled")

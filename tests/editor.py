@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import TimeoutError, expect, sync_playwright
 
 PATIENCE_MS = 90_000
 SETTINGS = {
@@ -72,6 +72,7 @@ class Editor:
                 window = Window(page)
                 page.locator(".explorer-folders-view .monaco-list-row", has_text=file.name).dblclick()
                 expect(page.locator(".view-line").first).to_be_visible()
+                window.wait_for_debuggers()
                 try:
                     yield window
                 except BaseException:
@@ -100,6 +101,20 @@ class Window:
         self.stack = page.locator(".debug-call-stack .stack-frame")
         self.variables = page.locator(".debug-variables")
         self.terminal = page.locator(".terminal-wrapper.active .xterm-rows")
+
+    def wait_for_debuggers(self):
+        """Until the extension host is up, F5 only opens the Run and Debug view."""
+        command = self.page.locator(".quick-input-list .monaco-list-row", has_text="Debug: Start Debugging")
+        for _ in range(PATIENCE_MS // 1000):
+            self.press("F1")
+            self.page.locator(".quick-input-box input").fill(">Debug: Start Debugging")
+            try:
+                return command.first.wait_for(timeout=1000)
+            except TimeoutError:
+                continue
+            finally:
+                self.press("Escape")
+        raise AssertionError("VS Code has no debugger")
 
     def line(self, text):
         return self.page.locator(".editor-instance .view-line", has_text=re.compile(text.replace(" ", r"\s")))

@@ -62,13 +62,14 @@ def test_the_python_extensions_choice_comes_first(tmp_path, write):
     """Microsoft's extension is not on a public registry, so a stand-in serves its published API."""
     script = write("import sys\nprint('running in', sys.prefix.rpartition('/')[2])\n", "where.py")
     manifest = {"name": "python", "publisher": "ms-python", "version": "1.0.0", "main": "main.js"}
-    manifest |= {"engines": {"vscode": "*"}, "activationEvents": []}
+    manifest |= {"engines": {"vscode": "^1.90.0"}, "activationEvents": []}
     main = """exports.activate = () => ({environments: {
         getActiveEnvironmentPath: () => ({path: %s}),
         resolveEnvironment: async ({path}) => ({executable: {uri: require("vscode").Uri.file(path)}}),
     }})"""
     with zipfile.ZipFile(tmp_path / "python.vsix", "w") as vsix:
         vsix.writestr("extension/package.json", json.dumps(manifest))
+        vsix.writestr("extension.vsixmanifest", "<PackageManifest/>")
         vsix.writestr("extension/main.js", main % json.dumps(str(NEWER_PYTHON)))
     editor = Editor(tmp_path / "editor", SYSTEM_PATH)
     editor.install_with_tensordbg()

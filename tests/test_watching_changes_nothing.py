@@ -130,7 +130,7 @@ DRAWS = """
 
     def in_a_loop(n):
         def body(i, total):
-            extra = tf.cond(i % 2 == 0, lambda: tf.random.uniform([i + 1])[-1], lambda: 0.0)
+            extra = tf.cond(tf.equal(i % 2, 0), lambda: tf.random.uniform([i + 1])[-1], lambda: 0.0)
             return i + 1, total * 2 + extra
         return tf.while_loop(lambda i, total: i < n, body, [0, 0.0], parallel_iterations=1)[1]
 
@@ -186,8 +186,9 @@ def test_stepping_changes_no_draw_and_repeats_no_effect(debug, run_plain, write,
     d = debug(script, {"line": "call", "condition": stepped}, {"line": "run", "condition": stepped})
     entered = 0
     for _ in d.stops():
-        d.go("stepIn")
-        entered += "Outputs" in d.scopes()
+        while "Outputs" not in d.scopes():
+            d.go("stepIn")
+        entered += 1
     assert entered == 2 * (9 * 2 + 1)
     printed = "".join(body["output"] for body in d.events("output") if body["category"] == "stdout")
     assert printed.split("\n") == run_plain(script).split("\n")

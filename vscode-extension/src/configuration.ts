@@ -13,7 +13,9 @@ export function configurationProvider(installation: Installation): vscode.DebugC
       }
       const python = configuration.pythonPath ? undefined : ((await selectedPython(folder)) ?? installation.python);
       const root = folder?.uri.fsPath;
-      return { console: "integratedTerminal", cwd: root, workspaceFolder: root, python, ...configuration };
+      // The Debug Console would otherwise open over the terminal that has the script's output.
+      const panel = configuration.console === "internalConsole" ? {} : { internalConsoleOptions: "neverOpen" };
+      return { console: "integratedTerminal", ...panel, cwd: root, workspaceFolder: root, python, ...configuration };
     },
   };
 }

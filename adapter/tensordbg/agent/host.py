@@ -56,7 +56,7 @@ class DebugpyHost:
         self._thread.wants_next_line = True
 
     def say(self, text: str) -> None:
-        self._pydevd.send_event("output", {"category": "console", "output": f"tensordbg: {text}\n"})
+        self._pydevd.send_event("tensordbgNotice", {"text": text})
 
     def log(self, text: str) -> None:
         self._pydevd.send_event("output", {"category": "stdout", "output": f"{text}\n"})

@@ -142,6 +142,8 @@ class _Router:
         match event:
             case "initialized":
                 return self._start(self._initialize())
+            case "tensordbgNotice":
+                return session.say(body["text"])
             case "tensordbgStop":
                 session.stops[body["threadId"]] = body["details"]
                 return None

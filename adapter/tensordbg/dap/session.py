@@ -40,7 +40,9 @@ class Session:
         return reply.get("value")
 
     def say(self, text: str) -> None:
-        self.editor.event("output", {"category": "console", "output": f"tensordbg: {text}\n"})
+        """In the Debug Console, and as a notification, in which `[a](b)` would become a link."""
+        plain = text.replace("](", "] (")
+        self.editor.event("output", {"category": "important", "output": f"tensordbg: {plain}\n"})
 
     def is_at_node(self, thread: int) -> bool:
         return bool(self.stops.get(thread, {}).get("isNode"))

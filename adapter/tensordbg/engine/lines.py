@@ -54,7 +54,8 @@ class Lines:
         statement = self._positions.of(frame).statement
         names = frame_names(frame)
         parts = statement.parts if statement else []
-        callees = (_peek(part.func, names) for part in parts if isinstance(part, ast.Call))
+        calls = (part for part in parts if isinstance(part, ast.Call) and part.lineno == frame.f_lineno)
+        callees = (_peek(call.func, names) for call in calls)
         return any(
             self._positions.owner(callee.__code__.co_filename) is Owner.USER
             for callee in callees

@@ -2,14 +2,14 @@
 
 import ast
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
 from tensorflow.python.autograph.pyct import origin_info
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.sources import OPERATIONS, Statement, source_of, span_of
+from tensordbg.engine.sources import OPERATIONS, Statement, inner_first, source_of, span_of
 from tensordbg.graph.site import Span
 from tensordbg.runtimes.patching import replaces
 
@@ -39,16 +39,22 @@ class Converted:
 
     def original(self, span: Span) -> tuple[Span, Statement] | None:
         converted = source_of(self._path).statement_at(span.line, span.column)
+        origin = converted and self._origin(converted)
         statement = converted and self._statement(converted)
-        if not converted or not statement:
+        if not converted or not origin or not statement:
             return None
         # The rewriting keeps each kind of operation in order, but records only where it starts.
-        for kind in OPERATIONS:
-            ours = [span_of(self._path, p) for p in converted.parts if _is_users(p, kind)]
-            theirs = [span_of(self.original_path, p) for p in statement.parts if _is_kept(p, kind)]
-            if span in ours and len(ours) == len(theirs):
-                return theirs[ours.index(span)], statement
-        return statement.span, statement
+        ours = _operations(self._path, converted.parts, _is_users)
+        # A lambda is converted alone, without the statement that it stands in.
+        lambdas = [p for p in statement.parts if isinstance(p, ast.Lambda) and p.lineno == origin.lineno]
+        is_lambda = (converted.single_target or "").startswith("tf__lam")
+        subjects = [list(inner_first(each)) for each in lambdas] if is_lambda else [statement.parts]
+        candidates = (_operations(self.original_path, parts, _is_kept) for parts in subjects)
+        alike = [theirs for theirs in candidates if list(map(len, theirs)) == list(map(len, ours))]
+        for kind, spans in enumerate(ours):
+            if span in spans and len(alike) == 1:
+                return alike[0][kind][spans.index(span)], statement
+        return span_of(self.original_path, lambdas[0]) if is_lambda and lambdas else statement.span, statement
 
     def stopping_lines(self) -> dict[int, Statement]:
         return self._stopping_lines
@@ -66,11 +72,17 @@ class Converted:
                 last[statement] = line
         return {line: s for s, line in last.items() if not isinstance(s.node, ast.FunctionDef)}
 
-    def _statement(self, converted: Statement) -> Statement | None:
+    def _origin(self, converted: Statement) -> Any:
         # A line that AutoGraph made up goes with the nearest one above that it did not.
-        line = next((n for n in range(converted.span.line, 0, -1) if n in self._origins), None)
-        origin = self._origins[line] if line else None
+        return next((self._origins[n] for n in range(converted.span.line, 0, -1) if n in self._origins), None)
+
+    def _statement(self, converted: Statement) -> Statement | None:
+        origin = self._origin(converted)
         return origin and source_of(self.original_path).statement_at(origin.lineno, origin.col_offset)
+
+
+def _operations(path: str, parts: list[ast.AST], is_one: Callable[[ast.AST, type], bool]) -> list[list[Span]]:
+    return [[span_of(path, part) for part in parts if is_one(part, kind)] for kind in OPERATIONS]
 
 
 def _is_users(part: ast.AST, kind: type) -> bool:
