@@ -4,8 +4,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from editor import Editor
 from playwright.sync_api import expect
+
+from editor import Editor
 
 with tempfile.TemporaryDirectory() as home:
     samples = Path(home, "samples")

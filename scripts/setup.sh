@@ -1,4 +1,4 @@
-# Sourced by `start` and `test`. Each function installs what is missing, or says how to.
+# Sourced by the other scripts. Each function installs what is missing, or says how to.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 ROOT=$PWD
@@ -71,6 +71,11 @@ need_tensordbg() {
     [ vscode-extension/node_modules/.package-lock.json -nt vscode-extension/package-lock.json ] ||
         npm --prefix vscode-extension ci --no-audit --no-fund
     npm --prefix vscode-extension run --silent package >/dev/null
+}
+
+# A second interpreter for the models, with nothing of tensordbg in it.
+need_newer_python() {
+    python_environment .cache/newer-python 12 "tensorflow>=2.22,<2.23" "numpy<2.6"
 }
 
 # Sets CODE_SERVER. A copy from conda-forge has to find its own Node.js first on PATH.

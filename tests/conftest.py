@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 from dap_client import Debugger, Script
 
 ROOT = Path(__file__).parent.parent

@@ -41,6 +41,8 @@ class Editor:
             "XDG_CONFIG_HOME": str(home),
             "EXTENSIONS_GALLERY": "{}",
         }
+        # As when started by the `code` command, which keeps PATH instead of asking a login shell.
+        self.environment["VSCODE_CLI"] = "1"
         (self.home / "data" / "User").mkdir(parents=True)
         (self.home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS))
 

@@ -1,8 +1,9 @@
 """Each mistake gets a message that names its cause, and none hangs the editor or kills the script."""
 
 import pytest
-from dap_client import Refused, Script
 from numpy.testing import assert_allclose
+
+from dap_client import Refused, Script
 
 
 def test_launch_configurations(new_debugger, write, folder):

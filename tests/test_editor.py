@@ -4,10 +4,10 @@ import shutil
 import sys
 import zipfile
 
-from conftest import NEWER_PYTHON
-from editor import Editor
 from playwright.sync_api import expect
 
+from conftest import NEWER_PYTHON
+from editor import Editor
 from tensordbg.environment.editor import VSIX
 
 SYSTEM_PATH = "/usr/bin:/bin"

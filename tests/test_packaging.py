@@ -5,9 +5,8 @@ import subprocess
 import sys
 import zipfile
 
-from conftest import NEWER_PYTHON, ROOT
-
 import tensordbg
+from conftest import NEWER_PYTHON, ROOT
 
 
 def run(*command, **options):

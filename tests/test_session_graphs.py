@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from dap_client import Refused, Script
 from numpy.testing import assert_allclose
+
+from dap_client import Refused, Script
 
 V1 = """
 import numpy as np
@@ -52,7 +53,7 @@ def test_line_fit(debug, sample):
     assert_allclose(d.array("sess.run(y_hat, {x: [4.0]})"), [2.0])
     with pytest.raises(Refused, match="sse:0 is not computed yet"):
         d.text("sse + 1")
-    with pytest.raises(Refused, match="no node named 'y_hta'. Did you mean y_hat"):
+    with pytest.raises(Refused, match=r"no node named 'y_hta'\. Did you mean y_hat"):
         d.text("`y_hta:0`")
 
     assert d.go("stepIn")["name"] == "sub (Sub) f32[100]"
@@ -148,7 +149,8 @@ def test_loops_and_branches(debug, write_v1, version):
         _, result = tf.while_loop(lambda i, h: i < 3, body, [0, x])  # @loop
         [slope] = tf.gradients(result, x)
         def inner(i, total):
-            return i + 1, tf.while_loop(lambda j, t: j < 2, lambda j, t: (j + 1, tf.add(t, 10 * i + j, "sum")), [0, total])[1]
+            add = lambda j, t: (j + 1, tf.add(t, 10 * i + j, "sum"))
+            return i + 1, tf.while_loop(lambda j, t: j < 2, add, [0, total])[1]
         _, total = tf.while_loop(lambda i, t: i < 2, inner, [0, 0])
         with tf.Session() as sess:
             print(sess.run([result, slope], {x: [1.0, 2.0]}))

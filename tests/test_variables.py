@@ -17,7 +17,7 @@ SUMMARIES = {
     "tf.constant([2**64 - 1] * 7, tf.uint64)": "u64[7] all 18446744073709551615",
     "tf.constant([-1, 2], tf.int8)": "i8[2] [-1, 2]",
     "tf.constant([1, 2], tf.qint8)": "qint8[2] [1, 2]",
-    "tf.SparseTensor([[0, 1], [2, 3]], [1.0, float('inf')], [4, 5])": "f32[4,5] sparse, 2 stored 1 +Inf [1.0, inf]",
+    "tf.SparseTensor([[0, 1], [2, 3]], [1.0, np.inf], [4, 5])": "f32[4,5] sparse, 2 stored 1 +Inf [1.0, inf]",
     "tf.ragged.constant([[1, 2], [], [3]])": "i32[3,?] ragged, 3 values [[1, 2], [], [3]]",
     "tf.Variable([1.0, 2.0])": "f32[2] [1.0, 2.0]",
     "keras.Variable([1, 2])": "i32[2] [1, 2]",

@@ -106,7 +106,8 @@ def test_seeded_training_with_dropout(debug, run_plain, write, folder):
         served = loaded.serve(x)
         print(bool(tf.reduce_all(served == keras.models.load_model("stepped.keras")(x))))
         with tf.Graph().as_default(), tf.compat.v1.Session() as sess:
-            tf.compat.v1.train.import_meta_graph("stepped_checkpoint.meta").restore(sess, "stepped_checkpoint")
+            saver = tf.compat.v1.train.import_meta_graph("stepped_checkpoint.meta")
+            saver.restore(sess, "stepped_checkpoint")
             print(sess.run("w/Read/ReadVariableOp:0").shape, "tensordbg" in sys.modules)
         """,
         "load.py",

@@ -29,7 +29,7 @@ class FunctionRecord:
     # It, or a function that it calls, has a random op with a seed.
     has_seeded_ops: bool
     # Filled in by `functions` at the first call that needs it.
-    compiled: Any = None
+    analysis: Any = None
 
 
 class _Building(threading.local):

@@ -4,7 +4,7 @@ The function is interpreted again with nothing that has an effect. Whatever depe
 or on a variable that the failed run may have written, has no value and reads "not kept".
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorflow.python.framework import dtypes, errors
@@ -35,7 +35,7 @@ NOT_KEPT_REMARK = (
 _UNKNOWN, _NEVER = object(), object()
 
 
-def replay(new_watch: Any, body: Body, values: Sequence[Any], error: Any) -> Failure | None:
+def replay(new_watch: Callable[[], Watch], body: Body, values: Sequence[Any], error: Any) -> Failure | None:
     first = _Replay(new_watch(), body, error, written=set())
     first.run(body, values)
     if not first.read & first.written:
@@ -47,7 +47,7 @@ def replay(new_watch: Any, body: Body, values: Sequence[Any], error: Any) -> Fai
 
 class _Replay(Interpreter):
     def __init__(self, watch: Watch, body: Body, error: Any, written: set[int]) -> None:
-        super().__init__(watch, Streams(body), {})
+        super().__init__(watch, Streams(b"", None), {})
         self.report = watch.record  # type: ignore[assignment]
         self._error = error
         self._named = ops.failed_node(error)

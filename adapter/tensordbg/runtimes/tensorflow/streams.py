@@ -2,10 +2,10 @@
 
 Each such op's position in its stream is private to one kernel of one compiled function. Stepping
 cannot use that kernel, and must not leave it behind. So once a function is stepped, the position
-moves into a variable, from which the stepped and the compiled function both draw with the op's
-stateless twin. Until then the function runs untouched, and the position follows from the number of
-calls. Where it would not, as in a loop or with a varying batch size, the variable is used from the
-first call.
+moves into a variable, and both the stepped and the compiled function draw with a twin of the op
+that keeps its state there. Until then the function runs untouched, and the position follows from
+the number of calls. Where it would not, as in a loop or with a varying batch size, the variable is
+used from the first call.
 """
 
 import math
@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from tensorflow.python.framework import constant_op, dtypes, tensor_util
 
 from tensordbg.engine.faults import Unobservable
@@ -26,15 +25,15 @@ from tensordbg.runtimes.tensorflow.bodies import Body, Step, copy_of, redirect
 Path = tuple[tuple[Step, int], ...]
 
 _TWINS = {
-    "RandomUniform": "StatelessRandomUniformV2",
-    "RandomUniformInt": "StatelessRandomUniformIntV2",
-    "RandomStandardNormal": "StatelessRandomNormalV2",
-    "TruncatedNormal": "StatelessTruncatedNormalV2",
+    "RandomUniform": "StatefulUniform",
+    "RandomUniformInt": "StatefulUniformInt",
+    "RandomStandardNormal": "StatefulStandardNormalV2",
+    "TruncatedNormal": "StatefulTruncatedNormal",
 }
 _PHILOX = 1
-# What those kernels, and RngReadAndSkip, set aside for each element.
+# What all those kernels set aside for each element.
 _COUNTS_PER_ELEMENT = 256
-_CPU = "/device:CPU:0"
+_INT64 = dtypes.int64.as_datatype_enum
 
 
 @dataclass(eq=False)
@@ -43,6 +42,7 @@ class _Draw:
     # The same amount in every call.
     is_regular: bool
     variable: str
+    device: str = ""
     function: str = ""
     # Draws that the original kernel has made and ours has not.
     behind: int = 0
@@ -51,36 +51,37 @@ class _Draw:
 class Streams:
     """For one function, from one clearing of TensorFlow's kernel cache to the next."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, name: bytes, body: Body | None) -> None:
+        """No body is needed of a function that has no seeded op."""
+        self._name = name
         self._body = body
         self._draws = {
             (path, step): _Draw(step, is_regular, f"tensordbg_{uuid.uuid4().hex}")
-            for path, step, is_regular in _seeded_steps(body, (), True)
+            for path, step, is_regular in (_seeded_steps(body, (), True) if body else ())
         }
         self._has_twins = all(draw.step.op in _TWINS for draw in self._draws.values())
         self._is_regular = all(draw.is_regular for draw in self._draws.values())
-        self._untouched_calls = 0
         self._is_taken_over = False
-        self._compiled = ""
+        # While set, it is what `compiled_function` would give, and a caller may count the call itself.
+        self.settled: bytes | None = None
+        self.compiled_calls = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._draws)
-
-    def compiled_function(self) -> str | None:
+    def compiled_function(self) -> bytes | None:
         """What to call for a run that is not stepped. None: it has to go node by node too."""
-        if not self._is_taken_over and (self._is_regular or not self._has_twins):
-            self._untouched_calls += 1
-            return self._body.name
-        self.take_over()
-        if self._has_twins and not self._compiled:
-            self._compiled = self._rewrite(self._body, ())
-        return self._compiled or None
+        if self._has_twins and not self._is_regular:
+            self.take_over()
+        if not self._is_taken_over:
+            self.settled = self._name
+        elif self._body and self._has_twins and not self.settled:
+            self.settled = self._rewrite(self._body, ()).encode()
+        self.compiled_calls += 1
+        return self.settled
 
     def take_over(self) -> None:
         """Call before stepping the function."""
         if self._is_taken_over or not self._draws:
             return
-        if self._untouched_calls and not self._is_regular:
+        if self.compiled_calls and not self._is_regular:
             op = next(draw.step.op for draw in self._draws.values() if draw.step.op not in _TWINS)
             raise Unobservable(
                 f"that would change the numbers that its seeded {op} draws. "
@@ -89,12 +90,12 @@ class Streams:
         for draw in self._draws.values():
             definition = kernels.lone_function(draw.step)
             if draw.step.op in _TWINS:
-                _create_variable(draw, self._untouched_calls)
+                _create_variable(draw, self.compiled_calls)
                 _use_twin(definition, definition.node_def[0], draw)
             else:
-                draw.behind = self._untouched_calls
+                draw.behind = self.compiled_calls
             draw.function = kernels.define(definition, self)
-        self._is_taken_over = True
+        self._is_taken_over, self.settled = True, None
 
     def draw(self, path: Path, step: Step, inputs: Sequence[Any]) -> list[Any]:
         draw = self._draws[path, step]
@@ -133,55 +134,32 @@ def _seeded_steps(body: Body, path: Path, is_regular: bool) -> Iterator[tuple[Pa
             yield from _seeded_steps(callee, (*path, (step, index)), is_regular and is_call)
 
 
-def _variable_attributes(draw: _Draw) -> tuple[Any, ...]:
-    return ("dtype", dtypes.int64.as_datatype_enum, "shape", [3], "shared_name", draw.variable)
-
-
 def _create_variable(draw: _Draw, calls: int) -> None:
-    attributes = draw.step.definition.attr
+    node = draw.step.definition
     elements = math.prod(size or 0 for size in draw.step.node.outputs[0].shape or ())
     # Philox's state: the low and the high half of the counter, then the key.
-    state = [calls * elements * _COUNTS_PER_ELEMENT, attributes["seed2"].i, attributes["seed"].i]
-    [handle] = kernels.execute("VarHandleOp", [], 1, _variable_attributes(draw), _CPU)
-    value = constant_op.constant(state, dtypes.int64)
-    kernels.execute("AssignVariableOp", [handle, value], 0, _variable_attributes(draw)[:2], _CPU)
+    state = [calls * elements * _COUNTS_PER_ELEMENT, node.attr["seed2"].i, node.attr["seed"].i]
+    attributes = ("dtype", _INT64, "shape", [3], "shared_name", draw.variable)
+    [handle] = kernels.execute("VarHandleOp", [], 1, attributes, node.device)
+    kernels.execute(
+        "AssignVariableOp", [handle, constant_op.constant(state, dtypes.int64)], 0, attributes[:2]
+    )
+    draw.device = handle.device
 
 
 def _use_twin(definition: Any, node: Any, draw: _Draw) -> None:
-    def add(role: str, op: str, output: str, *inputs: str, **types: Any) -> Any:
-        added = definition.node_def.add(
-            name=f"{node.name}/tensordbg_{role}", op=op, input=inputs, device=_CPU
-        )
-        for name, dtype in types.items():
-            added.attr[name].type = dtype.as_datatype_enum
-        spelled[role] = f"{added.name}:{output}:0"
-        return added
-
-    def constant(role: str, value: object) -> str:
-        tensor = tensor_util.make_tensor_proto(np.array(value, np.int32))
-        add(role, "Const", "output", dtype=dtypes.int32).attr["value"].tensor.CopyFrom(tensor)
-        return spelled[role]
-
-    spelled: dict[str, str] = {}
-    shape, *bounds = [text for text in node.input if text[0] != "^"]
-    controls = [text for text in node.input if text[0] == "^"]
-    shape_type = dtypes.as_dtype(node.attr["T"].type)
-    handle = add("handle", "VarHandleOp", "resource", dtype=dtypes.int64)
+    handle = definition.node_def.add(
+        name=f"{node.name}/tensordbg_state", op="VarHandleOp", device=draw.device
+    )
     handle.attr["shape"].shape.dim.add(size=3)
     handle.attr["shared_name"].s = draw.variable.encode()
-    algorithm, zero = constant("algorithm", _PHILOX), constant("zero", 0)
-    add("shape", "Cast", "y", shape, SrcT=shape_type, DstT=dtypes.int64)
-    add("size", "Prod", "output", spelled["shape"], zero, T=dtypes.int64, Tidx=dtypes.int32)
-    add("skip", "Cast", "y", spelled["size"], SrcT=dtypes.int64, DstT=dtypes.uint64)
-    add("state", "RngReadAndSkip", "value", spelled["handle"], algorithm, spelled["skip"], *controls)
-    for role, start, size in (("counter", 0, 2), ("key", 2, 1)):
-        where = constant(f"{role}_start", [start]), constant(f"{role}_size", [size])
-        add(f"{role}_bits", "Slice", "output", spelled["state"], *where, T=dtypes.int64, Index=dtypes.int32)
-        add(role, "Bitcast", "output", spelled[f"{role}_bits"], T=dtypes.int64, type=dtypes.uint64)
+    algorithm = definition.node_def.add(name=f"{node.name}/tensordbg_algorithm", op="Const")
+    algorithm.attr["value"].tensor.CopyFrom(tensor_util.make_tensor_proto(_PHILOX, dtypes.int64))
+    handle.attr["dtype"].type = algorithm.attr["dtype"].type = _INT64
+    shape_type = node.attr["T"].type
+    for name in {"seed", "seed2", "T", "Tout"}.intersection(node.attr):
+        del node.attr[name]
     node.op = _TWINS[node.op]
-    node.input[:] = [shape, spelled["key"], spelled["counter"], algorithm, *bounds]
-    for name in ("seed", "seed2", "T", "Tout"):
-        if name in node.attr:
-            del node.attr[name]
+    node.input[:] = [f"{handle.name}:resource:0", f"{algorithm.name}:output:0", *node.input]
     node.attr["dtype"].type = draw.step.dtypes[0].as_datatype_enum
-    node.attr["Tshape"].type = shape_type.as_datatype_enum
+    node.attr["shape_dtype"].type = shape_type

@@ -1,0 +1,89 @@
+"""Prints the figures in docs/speed.md. Run by scripts/bench."""
+
+import socket
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from dap_client import Debugger, Script
+
+HERE = Path(__file__).parent
+WORKLOADS = ["Session", "tf.function", "tf.function, any batch size", "Keras fit", "eager"]
+WIDTHS = [16, 256]
+PAIRS, ROUNDS, SECONDS = 5, 10, 0.1
+# Otherwise glibc returns pages between steps in some processes and not in others.
+ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+class Side:
+    def __init__(self, python, adapter):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            self.debugger = Debugger(python, command=[sys.executable, "-m", *adapter])
+            port = str(server.getsockname()[1])
+            self.debugger.launch(Script(HERE / "workloads.py"), args=[port], env=ENVIRONMENT)
+            with server.accept()[0] as link:
+                self._link = link.makefile("rw")
+
+    def time(self, name, width, seconds):
+        print(name, width, seconds, sep=";", file=self._link, flush=True)
+        return float(self._link.readline())
+
+    def close(self):
+        self._link.close()
+        self.debugger.finish()
+        self.debugger.close()
+
+
+def step_times(python):
+    rows = {(name, width): ([], [], []) for name in WORKLOADS for width in WIDTHS}
+    for _ in range(PAIRS):
+        plain, ours = Side(python, ["debugpy.adapter"]), Side(python, ["tensordbg", "dap"])
+        for case, (bases, ratios, firsts) in rows.items():
+            firsts.append(ours.time(*case, 0) / plain.time(*case, 0))
+            rounds = []
+            for number in range(ROUNDS):
+                order = (plain, ours) if number % 2 else (ours, plain)
+                times = {side: side.time(*case, SECONDS) for side in order}
+                bases.append(times[plain])
+                rounds.append(times[ours] / times[plain])
+            ratios.append(statistics.median(rounds))
+        plain.close()
+        ours.close()
+    print("| workload | width | plain debugpy | ratio | range | first call |\n|" + " --- |" * 6)
+    for (name, width), (bases, ratios, firsts) in rows.items():
+        base, ratio, first = map(statistics.median, (bases, ratios, firsts))
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"| {name} | {width} | {base * 1e3:.2f} ms | {ratio:.2f} | {spread} | {first:.2f} |")
+
+
+def latencies(python):
+    def milliseconds(action):
+        times = []
+        for _ in range(11):
+            start = time.perf_counter()
+            action()
+            times.append(time.perf_counter() - start)
+        return f"{statistics.median(times) * 1e3:.0f} ms"
+
+    d = Debugger(python).launch(Script(HERE.parent / "samples" / "training_loop.py"), "hidden = tf.nn.relu")
+    d.stop()
+    d.text("large = np.random.default_rng(0).random(100_000_000, 'float32')", "repl")
+    actions = {
+        "hover on a small tensor": lambda: d.hover("hidden", "hidden = tf.nn.relu"),
+        "hover on 100M float32 elements": lambda: d.text("large", "hover"),
+        "Step Into, with the new stack": lambda: d.go("stepIn"),
+        "Continue to the same node in the next run": d.go,
+    }
+    print("| action | time |\n| --- | --- |")
+    for name, action in actions.items():
+        print(f"| {name} | {milliseconds(action)} |")
+    d.clear_and_finish()
+    d.close()
+
+
+for interpreter in sys.argv[1:]:
+    print(f"\n{interpreter}\n")
+    step_times(Path(interpreter).absolute())
+    print()
+    latencies(Path(interpreter).absolute())
