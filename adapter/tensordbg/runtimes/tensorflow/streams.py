@@ -156,6 +156,8 @@ def _use_twin(definition: Any, node: Any, draw: _Draw) -> None:
     algorithm = definition.node_def.add(name=f"{node.name}/tensordbg_algorithm", op="Const")
     algorithm.attr["value"].tensor.CopyFrom(tensor_util.make_tensor_proto(_PHILOX, dtypes.int64))
     handle.attr["dtype"].type = algorithm.attr["dtype"].type = _INT64
+    # The executor would hand each node that has no input to another thread, which costs more than the op.
+    handle.input[:] = algorithm.input[:] = [f"^{node.input[0].partition(':')[0]}"]
     shape_type = node.attr["T"].type
     for name in {"seed", "seed2", "T", "Tout"}.intersection(node.attr):
         del node.attr[name]
