@@ -81,7 +81,8 @@ class Kernel:
         # A variable is known by its handle, so that must stay the same tensor.
         if step.op in ("Identity", "IdentityN"):
             return list(inputs)
-        if self._attributes is None:
+        # Eagerly, it would call Python on this thread, where the function's caller has paused all tapes.
+        if self._attributes is None or step.op == "EagerPyFunc":
             return self.run_as_function(inputs, compiled=False)
         return execute(step.op, inputs, len(step.dtypes), self._attributes, step.definition.device)
 
