@@ -78,3 +78,17 @@ def test_functional_models_and_eager_calls(debug, write):
         ("2", script.line("doubled"), "f32[1,2] [[4.0, 6.0]]"),
         ("2", script.line("right"), "f32[1,1] [[10.0]]"),
     ]
+
+
+def test_layers_that_a_loop_sets_up(debug, write):
+    script = write("""
+        import keras
+        import numpy as np
+
+        x = inputs = keras.Input((2,))
+        for units in (3, 4, 5):
+            x = keras.layers.Dense(units)(x)  # @layer
+        keras.Model(inputs, x).predict(np.ones((1, 2)), verbose=0)
+    """)
+    shapes = [top["name"].split()[-1] for top in debug(script, "layer").stops()]
+    assert shapes == ["f32[1,3]", "f32[1,4]", "f32[1,5]"]

@@ -42,7 +42,7 @@ def test_session(debug, failing, nodes):
                 a = tf.placeholder(tf.float32, [None], name="a")
                 w = tf.Variable([1.0, 2.0], name="w")
                 doubled = a * 2  # @doubled
-                loss = tf.add(doubled, w, name="loss")  # @shapes
+                loss = tf.square(tf.add(doubled, w, name="loss"))  # @shapes
                 sess.run(w.initializer)
                 sess.run([loss, tf.train.GradientDescentOptimizer(1).minimize(loss)], {a: [1, 2, 3]})
 

@@ -253,3 +253,38 @@ def test_a_frozen_graph_gets_a_listing(debug, new_debugger, sample):
     assert_allclose(d.array("out"), scores / scores.sum(1, keepdims=True), atol=1e-4)
     assert "accuracy = 1.00" in d.finish()
     assert (script.path.parent / ".tensordbg" / ".gitignore").read_text() == "*\n"
+
+
+def test_names_resolve_by_position(debug, write_v1):
+    script = write_v1("""
+        def main():
+            step = 0
+            x = tf.placeholder(tf.float32, [])
+            h = x
+            for i, rate in enumerate([2.0, 3.0]):
+                h = h * rate  # @layer
+            a, b = h + 1, h + 2  # @pair
+            a, b = b, a
+            c = a * 10  # @before
+            c = x  # @alias
+            d = c + 0.5  # @after
+            with tf.Session() as sess:
+                for i in range(2):
+                    step += 1
+                    sess.run([a, b, d, "mul_2:0"], {x: 1.0})
+        main()
+    """)
+    d = debug(script, {"line": "layer", "condition": "step == 2"})
+    d.stop()
+    assert [d.text(name) for name in ("i", "rate", "h")] == ["0", "2.0", "f32[] 2.0"]
+    d.go()
+    assert [d.text(name) for name in ("i", "rate", "h")] == ["1", "3.0", "f32[] 6.0"]
+    assert d.hover("h", "layer", before="= ") == "f32[] 2.0"
+    assert d.go("next")["line"] == script.line("pair")
+    # The swap made no node, so what `a` held before it went unseen.
+    assert d.text("a") == "not kept"
+    d.go("next")
+    assert (d.text("a"), d.text("out")) == ("f32[] 8.0", "f32[] 80.0")
+    d.go("next")
+    assert d.text("c") == d.hover("c", "alias") == "f32[] 1.0"
+    d.finish()

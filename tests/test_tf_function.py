@@ -235,3 +235,59 @@ def test_saved_models_and_frozen_functions(debug, write):
         assert top["source"]["path"].endswith(".tensordbg-graph")
         assert d.text("out") == f"f32[] {value}"
     assert "frozen 18.0" in d.finish()
+
+
+@pytest.mark.both_pythons
+def test_members_globals_and_statements_of_several_lines(debug, write):
+    script = write("""
+        import tensorflow as tf
+
+        SCALE = 2.0
+
+        class Layer:
+            def __call__(self, x):
+                self.last = x * SCALE  # @member
+                return self.last
+
+        @tf.function
+        def f(x):
+            layer, state = Layer(), {}
+            state["h"] = layer(layer(x))
+            state["h"] = state["h"] + 1  # @item
+            total = (
+                tf.abs(x)  # @operand
+                + state["h"]  # @plus
+                - 0.5  # @minus
+            )
+            g = x * 7
+            g = total  # @alias
+            g = x
+            parts = [g * n for n in (1.0, 2.0)]  # @comprehension
+            while total < 7:  # @while
+                total = total * 2
+            return tf.map_fn(lambda v: v + total, tf.stack(parts))
+
+        f.get_concrete_function(tf.constant(1.0))
+        SCALE = 100.0
+        for step in range(2):
+            x = tf.constant(1.0)
+            result = f(x)  # @call
+    """)
+    d = debug(script, "member", "item", "operand", "plus", "minus", "comprehension", "while")
+    d.stop()
+    assert [d.text(name) for name in ("self.last", "SCALE")] == ["f32[] 2.0", "2.0"]
+    d.go()
+    assert d.text("self.last") == "f32[] 4.0"
+    d.go()
+    assert d.text("state['h']") == "f32[] 5.0"
+    assert d.hover('state["h"]', "item", before="= ") == "f32[] 4.0"
+    assert [d.go() and d.text("out") for _ in range(3)] == ["f32[] 1.0", "f32[] 6.0", "f32[] 5.5"]
+    d.go()
+    assert (d.text("out"), d.text("g"), d.hover("g", "alias")) == ("f32[] 2.0", "f32[] 1.0", "not kept")
+    # AutoGraph makes the test once to find out its type.
+    tests = [d.go() and (d.text("total"), d.text("out")) for _ in range(3)]
+    assert tests == [("f32[] 5.5", "bool[] True")] * 2 + [("f32[] 11.0", "bool[] False")]
+    d.break_on_lines({"line": "call", "condition": "run == 2"})
+    assert d.go()["line"] == script.line("call")
+    assert d.text("result") == d.text("out") == "f32[2] [12.0, 13.0]"
+    d.finish()

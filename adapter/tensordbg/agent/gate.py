@@ -9,6 +9,7 @@ from tensordbg.engine.breakpoints import LineBreakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.positions import Owner
 from tensordbg.engine.sources import Statement, canonical
+from tensordbg.graph.site import is_expression
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,8 @@ class Gate:
             return point is not None
         if not statement or engine.positions.owner(path) is not Owner.USER:
             return False
+        if point.was_passed_over and is_expression(frame.f_code.co_name):
+            return True
         if not engine.lines.builds_graph(frame, statement, point.line):
             return False
         point.was_passed_over = True

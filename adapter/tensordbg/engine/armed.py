@@ -106,8 +106,9 @@ class Armed:
                 for line in (place.span.line, place.moment and place.moment.statement.line):
                     on_line.setdefault(line or 0, {})[node] = position
         for point in self.by_line:
-            candidates = on_line.get((point.operation or point).line, {})
-            yield from _results(point, candidates)
+            first_line = point.statement.span.line if point.statement else point.line
+            candidates = on_line.get(first_line, {}) | on_line.get(point.line, {})
+            yield from _results(point, sorted(candidates.items(), key=lambda entry: entry[1]))
 
     def _review(self, point: NameBreakpoint) -> bool:
         """Whether what can be said of the breakpoint has changed."""
@@ -129,11 +130,11 @@ class Armed:
         )
 
 
-def _results(point: LineBreakpoint, candidates: dict[Node, int]) -> Iterable[tuple[Node, Target]]:
+def _results(point: LineBreakpoint, candidates: list[tuple[Node, int]]) -> Iterable[tuple[Node, Target]]:
     """The last node of each execution of the breakpoint's line."""
     last: dict[object, tuple[Node, Target]] = {}
     stretch = previous = -2
-    for node, position in candidates.items():
+    for node, position in candidates:
         place = point.place_in(node.origin.stack)
         if place and node.source != "argument":
             # A library's statements are not followed, so there a stretch of nodes is one execution.

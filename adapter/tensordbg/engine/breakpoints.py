@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tensordbg.engine import syntax
 from tensordbg.engine.sources import Statement, canonical, source_of
 from tensordbg.graph.node import Node
-from tensordbg.graph.site import Place, Role, Span
+from tensordbg.graph.site import Place, Role, Span, is_expression
 
 _HIT_COUNT = re.compile(r"\s*(==|>=|<=|>|<|%|)\s*(\d+)\s*")
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
@@ -129,6 +129,13 @@ class LineBreakpoint(Breakpoint):
         return self.statement.operation_at(self.line, self._byte_column)
 
     @functools.cached_property
+    def operations(self) -> list[Span]:
+        """Those of which the last to run is its result. Empty: all of its statement."""
+        if self.operation:
+            return [self.operation]
+        return self.statement.operations_on(self.line) if self.statement else []
+
+    @functools.cached_property
     def is_node_only(self) -> bool:
         """Whether it is a node stop in eager code too."""
         texts = [self.condition, *LOG_FIELD.findall(self.log_message)]
@@ -142,11 +149,21 @@ class LineBreakpoint(Breakpoint):
         span, moment = place.span, place.moment
         if place.role is Role.OUTSIDE or (moment and moment.runs_graph):
             return False
-        if self.operation:
-            here = _extent(span) == _extent(self.operation)
+        statement = self.statement
+        if not (statement and moment and moment.invocation):
+            here = self.line == span.line and (not self.operation or _extent(span) == _extent(self.operation))
+        elif self.operations and _extent(span) in self._all_extents:
+            here = _extent(span) in map(_extent, self.operations)
+        elif self.operations:
+            # Unpacking, say, or a property. In a header it is the framework's scaffolding.
+            here = self.column is None and self.line == span.line and not statement.is_header
         else:
-            here = self.line == span.line or (moment is not None and self.line == moment.statement.line)
+            here = moment.statement.line == statement.span.line
         return here and canonical(span.file) == canonical(self.path)
+
+    @functools.cached_property
+    def _all_extents(self) -> set[tuple[int, int, int, int]]:
+        return set(map(_extent, self.statement.operations if self.statement else ()))
 
     def place_in(self, stack: tuple[Place, ...]) -> Place | None:
         """Of a lambda and the statement around it, the statement: a line stops once."""
@@ -175,4 +192,4 @@ def _extent(span: Span) -> tuple[int, int, int, int]:
 
 
 def _is_lambda_in(inner: Place, outer: Place) -> bool:
-    return inner.function.startswith("<") and outer.span.contains(inner.span.line, inner.span.column)
+    return is_expression(inner.function) and outer.span.contains(inner.span.line, inner.span.column)

@@ -76,6 +76,9 @@ class EagerWatch(Watch):
         self._deliver([each for each in self._waiting if not _goes_on(each, node)])
         return Attempt(node, capture)
 
+    def has_line_breakpoint(self, attempt: Attempt) -> bool:
+        return bool(self._lines(attempt.node))
+
     def tensor(self, name: str, spec: Spec, value: object) -> Tensor:
         """An op's input, which goes by `name` unless a node of this run made it."""
         known = self._tensors.get(id(value))
@@ -263,8 +266,8 @@ def _result_span(waiting: _Waiting) -> Span | None:
         for part in statement.parts
         if isinstance(part, OPERATIONS) and not _only_consumes(part)
     ]
-    line = waiting.point.line if waiting.point else statement.span.line
-    spans = [span for span in spans if line in (statement.span.line, span.line)]
+    if waiting.point and waiting.point.operations:
+        spans = [span for span in spans if span in waiting.point.operations]
     return spans[-1] if spans else None
 
 

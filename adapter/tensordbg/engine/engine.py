@@ -1,6 +1,7 @@
 """The engine: the state that every runtime and the front end share."""
 
 import contextlib
+import dataclasses
 import itertools
 import sys
 import threading
@@ -113,7 +114,8 @@ class Engine:
 
     def note_declaration(self, frame: FrameType) -> Place:
         """Call when a line of the user's sets up a layer whose nodes will be made later."""
-        place = self.positions.of(frame).place
+        # A place of its own, by which each layer that a loop sets up is told from the next.
+        place = dataclasses.replace(self.positions.of(frame).place)
         self.host.line_is_graph_code()
         for point in self.armed.by_line:
             point.declares_layer |= point.was_passed_over and point.covers(place)
@@ -221,7 +223,9 @@ class Engine:
 
     def set_step(self, step: Step | None) -> None:
         self.thread.step = step
-        (self._stepping_threads.add if step else self._stepping_threads.discard)(threading.get_ident())
+        # A thread may have ended in the middle of a step.
+        others = (self._stepping_threads & sys._current_frames().keys()) - {threading.get_ident()}
+        self._stepping_threads = others | {threading.get_ident()} if step else others
         self._rearm()
         if not self.needs_eager_nodes and self.thread.eager:
             # Nodes will now run unseen, so what follows is not the rest of this run.

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class Context:
             syntax.VALUE: lambda value: snapshots.map_leaves(value, values.operand),
             syntax.OPERAND: values.operand,
             syntax.ATTRIBUTE: self._attribute,
+            syntax.MEMBER: self._member,
         }
         for name in code.names:
             try:
@@ -95,6 +97,11 @@ class Context:
             if name == "np":
                 return __import__("numpy")
             raise
+
+    def _member(self, path: str, as_it_is_now: Callable[[], object]) -> object:
+        with contextlib.suppress(KeyError):
+            return self.names.member(path)
+        return as_it_is_now()
 
     def _word(self, word: str) -> object:
         if self.subject is None:

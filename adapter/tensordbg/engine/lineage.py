@@ -35,7 +35,10 @@ class Viewpoint:
         found = next(self.executions(symbol.node), None)
         if found and symbol.slot < len(found.outputs):
             return found.outputs[symbol.slot]
-        forgotten = found or self.run.executions[0].index > 0
+        forward = self.execution.node.origin.forward
+        ran_earlier = forward and forward.key[0] == symbol.node[0] and forward.key not in self.run.latest
+        is_forward_graph = ran_earlier and symbol.node[0] != self.execution.node.key[0]
+        forgotten = found or is_forward_graph or self.run.executions[0].index > 0
         return Tensor(symbol.name, symbol.spec, absence=NOT_KEPT if forgotten else NOT_COMPUTED)
 
     def forward(self) -> Execution | None:

@@ -4,16 +4,19 @@ Nothing is traced. A frame's names are read when a statement makes its first nod
 statement assigned is read when the next one does, or when the frame is found to have returned.
 """
 
+import collections
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
 from tensordbg.engine import snapshots
 from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.members import UNKNOWN, stored_value
 from tensordbg.engine.positions import Position, Positions
-from tensordbg.engine.snapshots import Missing
+from tensordbg.engine.snapshots import UNKEPT, Missing
 from tensordbg.engine.sources import Statement
 from tensordbg.graph.node import Symbol
-from tensordbg.graph.site import Invocation, Moment, Span
+from tensordbg.graph.site import Invocation, Moment, Span, is_expression
 
 FrameId = tuple[int, int]
 
@@ -50,7 +53,7 @@ class Moments:
             return None
         followed = self._follow(frame, statement)
         if not self._is_same_execution(followed, frame, callee, position):
-            names = self._snapshot(followed)
+            names = self._snapshot(followed, statement)
             self._complete(followed, names, statement)
             if followed.outer:
                 self._complete(followed.outer, names, None)
@@ -91,7 +94,7 @@ class Moments:
             outer = self._outer(frame, statement)
             scope, code = statement.scope, frame.f_code
             span, names = scope.span, scope.names if scope.parent else frozenset()
-            if _is_expression(frame):
+            if is_expression(frame.f_code.co_name):
                 span, names = statement.span, frozenset(code.co_varnames)
             own = Invocation(span, frame.f_globals, names, frame_id(frame))
             followed = _Followed(outer.invocation if outer else own, outer, frame)
@@ -118,16 +121,27 @@ class Moments:
         same_call = frame.f_lasti == followed.instruction and callee is followed.callee
         return same_call or statement.is_in_comprehension(position.place.span)
 
-    def _snapshot(self, followed: _Followed) -> dict[str, object]:
-        frame = followed.frame
-        names = self._snapshot(followed.outer) if followed.outer else {}
-        if frame is None:
-            return names
-        if frame.f_locals is frame.f_globals:
-            # A module's other names stay readable, and should read as they are now.
-            frozen = snapshots.freeze(dict(frame.f_globals), self._frameworks)
-            return {name: value for name, value in frozen.items() if snapshots.holds_tensor(value)}
-        return names | snapshots.freeze(dict(frame.f_locals), self._frameworks)
+    def _snapshot(self, followed: _Followed, statement: Statement | None = None) -> dict[str, object]:
+        """A function's locals, and the globals and members that matter to the statement."""
+        frame, current = followed.frame, statement or followed.statement
+        if frame is None or current is None:
+            return {}
+        local: dict[str, object] = {}
+        for each in reversed(list(_with_outer(followed))):
+            local |= each.f_locals
+        visible = collections.ChainMap(local, frame.f_globals)
+        paths = current.scope.members | (statement.paths if statement else {})
+        found = {path: stored_value(part, visible) for path, part in paths.items() if path not in local}
+        known = {path: value for path, value in found.items() if value is not UNKNOWN}
+        frozen = snapshots.freeze(local | known, self._frameworks)
+        if frame.f_locals is not frame.f_globals:
+            return {name: value for name, value in frozen.items() if name in local or value is not UNKEPT}
+        # A module's other names stay readable, and should read as they are now.
+        return {
+            name: value
+            for name, value in frozen.items()
+            if snapshots.holds_tensor(value) or (statement and statement.depends_on(name))
+        }
 
     def _complete(
         self,
@@ -139,7 +153,7 @@ class Moments:
         """Reads what a statement assigned from names seen later, unless they may have changed."""
         moment, statement, frame = followed.moment, followed.statement, followed.frame
         followed.moment = None
-        if not moment or not statement or not frame or _is_expression(frame):
+        if not moment or not statement or not frame or is_expression(frame.f_code.co_name):
             return
         if following is None and not returned:
             # A header, whose block is only now beginning.
@@ -150,12 +164,15 @@ class Moments:
             # The framework rebinds the names that a block shares with its function.
             is_shared = returned and followed.outer and name in frame.f_code.co_freevars
             is_intact = not is_shared and not _may_be_rebound(name, statement, following)
+            if statement.is_header and (name in statement.reads or not is_intact):
+                continue
             moment.assigned.setdefault(name, value if is_own_result or is_intact else Missing())
 
 
-def _is_expression(frame: FrameType) -> bool:
-    """A lambda or a comprehension."""
-    return frame.f_code.co_name.startswith("<") and frame.f_code.co_name != "<module>"
+def _with_outer(followed: _Followed | None) -> Iterator[FrameType]:
+    while followed and followed.frame:
+        yield followed.frame
+        followed = followed.outer
 
 
 def _was_made_in(moment: Moment, value: object) -> bool:

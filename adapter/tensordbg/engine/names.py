@@ -41,6 +41,17 @@ class Names:
             return frame.f_locals[name] if name in frame.f_locals else frame.f_globals[name]
         raise KeyError(name)
 
+    def member(self, path: str) -> object:
+        """What `self.hidden` or the like held here. Raises KeyError if it is to be read as it is now."""
+        moment = self.moment
+        if not (moment and moment.invocation):
+            raise KeyError(path)
+        running, statement = self._running(moment.invocation), _statement_of(moment)
+        frozen = self._frozen(path, moment, statement, running)
+        if running and statement and not _is_positional(path, frozen, statement):
+            raise KeyError(path)
+        return snapshots.thaw(frozen)
+
     def locals(self) -> dict[str, object]:
         if not (self.moment and self.moment.invocation):
             return {}
@@ -60,8 +71,12 @@ class Names:
             invocation = moment.invocation
             if invocation and _is_same(invocation.scope, statement.scope.span):
                 there = _nearest(invocation, moment, statement)
-                after = statement.is_store_at(line, column) if there else None
-                return Names(self.viewpoint.at(execution), self.live, there or moment, after)
+                is_store = statement.is_store_at(line, column)
+                if not there and is_store:
+                    there = _unseen(statement, moment)
+                return Names(
+                    self.viewpoint.at(execution), self.live, there or moment, is_store if there else None
+                )
         for frame in self.live:
             here = source_of(frame.f_code.co_filename).statement_at(frame.f_lineno)
             if here and _is_same(here.scope.span, statement.scope.span):
@@ -80,24 +95,38 @@ class Names:
         for execution in itertools.chain([viewpoint.execution], itertools.islice(earlier, _MOST_SEARCHED)):
             yield from ((execution, place.moment) for place in creation_stack(execution) if place.moment)
 
+    def _running(self, invocation: Invocation) -> FrameType | None:
+        return next((frame for frame in self.live if frame_id(frame) == invocation.running), None)
+
+    def _enclosing(self, invocation: Invocation) -> Moment | None:
+        """Of the function in which this one, or this lambda, is defined."""
+        inner, stack = invocation.scope, creation_stack(self.viewpoint.execution) if self.viewpoint else []
+        for moment in (place.moment for place in stack if place.moment):
+            outer = moment.invocation.scope if moment.invocation else inner
+            if outer != inner and outer.file == inner.file and outer.contains(inner.line, inner.column):
+                return moment
+        return None
+
     def _in_graph_code(self, name: str, moment: Moment, invocation: Invocation) -> object:
-        running = next((f for f in self.live if frame_id(f) == invocation.running), None)
+        running, statement = self._running(invocation), _statement_of(moment)
+        is_live = running is not None and name in running.f_locals
         try:
-            frozen = self._frozen(name, moment, running)
+            frozen = self._frozen(name, moment, statement, running)
         except KeyError:
-            if running and name in running.f_locals:
+            if running and is_live:
                 return running.f_locals[name]
             if name in invocation.local_names:
                 return Missing(NOT_COMPUTED)
+            if (outer := self._enclosing(invocation)) and outer.invocation:
+                return self._in_graph_code(name, outer, outer.invocation)
             return invocation.globals[name]
-        is_plain = not snapshots.holds_tensor(frozen) and not isinstance(frozen, Missing)
-        if running and is_plain and name in running.f_locals:
+        if running and is_live and statement and not _is_positional(name, frozen, statement):
             return running.f_locals[name]
         return snapshots.thaw(frozen)
 
-    def _frozen(self, name: str, moment: Moment, running: FrameType | None) -> object:
-        source = source_of(moment.statement.file)
-        statement = source.statement_at(moment.statement.line, moment.statement.column)
+    def _frozen(
+        self, name: str, moment: Moment, statement: Statement | None, running: FrameType | None
+    ) -> object:
         if self.after is False or not statement:
             return moment.before[name]
         if name in moment.assigned:
@@ -118,6 +147,33 @@ class Names:
         return self.viewpoint is not None and all(
             self.viewpoint.tensor(symbol).absence != NOT_COMPUTED for symbol in symbols
         )
+
+
+def _statement_of(moment: Moment) -> Statement | None:
+    span = moment.statement
+    return source_of(span.file).statement_at(span.line, span.column)
+
+
+def _unseen(statement: Statement, now: Moment) -> Moment | None:
+    """For an assignment that made no node: hides each tensor that may be another assignment's."""
+    here = now.statement
+    has_surely_run = statement.span.line < here.line and statement.span.column <= here.column
+    rivals = [
+        other
+        for other in statement.scope.statements
+        if other is not statement and not other.is_header
+        if not has_surely_run or statement.span.line < other.span.line <= here.line
+    ]
+    doubtful = [name for name in statement.assigns if any(name in other.assigns for other in rivals)]
+    hidden: dict[str, object] = {n: Missing() for n in doubtful if snapshots.holds_tensor(now.before.get(n))}
+    return Moment(statement.span, now.invocation, now.before, hidden) if hidden else None
+
+
+def _is_positional(name: str, frozen: object, statement: Statement) -> bool:
+    """Whether a running frame's name means what it held at the statement, rather than what it holds now."""
+    if frozen is snapshots.UNKEPT:
+        return name in statement.loop_names
+    return isinstance(frozen, Missing) or snapshots.holds_tensor(frozen) or statement.depends_on(name)
 
 
 def _is_same(a: Span, b: Span) -> bool:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from tensordbg.engine.ports import Host
 from tensordbg.engine.sources import Statement, source_of
-from tensordbg.graph.site import Place, Role, Span
+from tensordbg.graph.site import Place, Role, Span, is_expression
 
 
 class Owner(enum.Enum):
@@ -105,7 +105,7 @@ class Positions:
         if generated := self.generated.get(code.co_filename):
             if original := generated.original(span):
                 span, statement = original
-                function = statement.scope.name
+                function = code.co_name if is_expression(code.co_name) else statement.scope.name
         elif is_user and (statement := source_of(path).statement_at(line, span.column)):
             span = statement.snap(span)
         return Position(Place(span, function, Role.USER if is_user else Role.LIBRARY), statement, code)

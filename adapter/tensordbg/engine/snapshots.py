@@ -22,6 +22,10 @@ class Missing:
     why: str = NOT_KEPT
 
 
+# For a value that is too large to copy, and cannot be referred to weakly.
+UNKEPT = Missing()
+
+
 @dataclass(frozen=True, slots=True)
 class _Weak:
     target: "weakref.ref[Any]"
@@ -66,7 +70,7 @@ def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, obj
         if kind.__weakrefoffset__:
             return _Weak(weakref.ref(value), framework is not None)
         # NumPy's scalars and dtypes are small and never change.
-        return value if kind.__module__.startswith("numpy") else Missing()
+        return value if kind.__module__.startswith("numpy") else UNKEPT
 
     return {name: map_leaves(value, freeze_leaf, copy=True) for name, value in names.items()}
 

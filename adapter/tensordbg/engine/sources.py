@@ -8,6 +8,7 @@ import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tensordbg.engine.members import path_of
 from tensordbg.graph.site import Span
 
 # The expressions that can call into a framework.
@@ -30,7 +31,7 @@ def span_of(file: str, node: ast.AST) -> Span:
     return Span(file, node.lineno, node.col_offset, end_line, end_column)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Scope:
     """A function, or the module."""
 
@@ -39,6 +40,12 @@ class Scope:
     parent: "Scope | None"
     names: frozenset[str]
     statements: list["Statement"]
+
+    @functools.cached_property
+    def members(self) -> dict[str, ast.AST]:
+        """Those that it assigns."""
+        pairs = (pair for each in self.statements for pair in each.paths.items() if pair[0] in each.assigns)
+        return {path: part for path, part in pairs if not isinstance(part, ast.Name)}
 
     def sees(self, name: str) -> bool:
         return name in self.names or (self.parent is not None and self.parent.sees(name))
@@ -64,23 +71,54 @@ class Statement:
         return [span_of(self.span.file, part) for part in self.parts if isinstance(part, OPERATIONS)]
 
     @functools.cached_property
+    def paths(self) -> dict[str, ast.AST]:
+        """The names and members that it mentions, but for those that it only calls."""
+        callees = {id(part.func) for part in self.parts if isinstance(part, ast.Call)}
+        return {path: part for part in self.parts if id(part) not in callees and (path := path_of(part))}
+
+    @functools.cached_property
     def reads(self) -> set[str]:
-        names = {p.id for p in self.parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Load)}
-        return names | self.assigns if isinstance(self.node, ast.AugAssign) else names
+        paths = {path for part in self.parts if not _is_store(part) and (path := path_of(part))}
+        return paths | self.assigns if isinstance(self.node, ast.AugAssign) else paths
 
     @functools.cached_property
     def assigns(self) -> frozenset[str]:
-        """For a compound statement, this includes what its blocks assign."""
-        return frozenset(_bound_names(self.node))
+        """Names and members. For a compound statement, this includes the names that its blocks assign."""
+        members = (path for part in self.parts if _is_store(part) and (path := path_of(part)))
+        return frozenset([*_bound_names(self.node), *members])
+
+    @property
+    def is_header(self) -> bool:
+        return _has_blocks(self.node)
+
+    @functools.cached_property
+    def own_lines(self) -> dict[Span, int]:
+        """For each operation, the line of its operator or its method's name, where a breakpoint means it."""
+        operations = (part for part in self.parts if isinstance(part, OPERATIONS))
+        return dict(zip(self.operations, map(_own_line, operations), strict=True))
+
+    @functools.cached_property
+    def loop_names(self) -> frozenset[str]:
+        """Those that change from one pass through its loop to the next."""
+        loop = next((each for each in self.scope.statements if self.loop and each.loop is self.loop), None)
+        return loop.assigns if loop else frozenset()
+
+    def depends_on(self, name: str) -> bool:
+        return name in self.reads or name in self.loop_names
 
     @functools.cached_property
     def single_target(self) -> str | None:
         match self.node:
-            case ast.Assign(targets=[ast.Name(name)]):
-                return name
-            case ast.AugAssign(target=ast.Name(name)) | ast.AnnAssign(target=ast.Name(name)):
-                return name
+            case ast.Assign(targets=[target]) | ast.AugAssign(target=target) | ast.AnnAssign(target=target):
+                return path_of(target)
         return None
+
+    def operations_on(self, line: int) -> list[Span]:
+        """Those that a breakpoint on the line means; none if it means the whole statement."""
+        if own := [span for span, own_line in self.own_lines.items() if own_line == line]:
+            return own
+        around = [span for span in self.operations if span.line <= line <= span.end_line]
+        return [] if line == self.span.line else around[:1]
 
     def operation_at(self, line: int, column: int) -> Span | None:
         return next((span for span in self.operations if span.contains(line, column)), None)
@@ -93,11 +131,7 @@ class Statement:
         )
 
     def is_store_at(self, line: int, column: int) -> bool:
-        return any(
-            isinstance(part.ctx, ast.Store)
-            for part in self.parts
-            if isinstance(part, ast.Name) and span_of("", part).contains(line, column)
-        )
+        return any(span_of("", part).contains(line, column) for part in self.parts if _is_store(part))
 
     def snap(self, span: Span) -> Span:
         """The whole of a method call that Python's positions begin at the method's name."""
@@ -183,8 +217,25 @@ def inner_first(node: ast.AST) -> Iterator[ast.AST]:
     yield node
 
 
+def _has_blocks(node: ast.stmt) -> bool:
+    return any(hasattr(node, block) for block in _BLOCKS)
+
+
+def _is_store(part: ast.AST) -> bool:
+    return isinstance(getattr(part, "ctx", None), ast.Store)
+
+
+def _own_line(operation: ast.AST) -> int:
+    match operation:
+        case ast.Call(func=callee):
+            return span_of("", callee).end_line
+        case ast.BinOp(right=last) | ast.Compare(comparators=[*_, last]) | ast.Subscript(slice=last):
+            return last.lineno
+    return span_of("", operation).line
+
+
 def _header_span(node: ast.stmt, whole: Span) -> Span:
-    if not any(hasattr(node, block) for block in _BLOCKS):
+    if not _has_blocks(node):
         return whole
     spans = [span_of("", part) for part in inner_first(node) if isinstance(part, ast.expr)]
     end = max([(whole.line, whole.column + 1), *((s.end_line, s.end_column) for s in spans)])

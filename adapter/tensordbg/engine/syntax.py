@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from tensordbg.engine.members import path_of
+
 NODE_WORDS = ("out", "inputs", "node", "run")
 # What the rewritten code calls; `engine.expressions` supplies them.
-VALUE, OPERAND, ATTRIBUTE = "__tensordbg_value__", "__tensordbg_operand__", "__tensordbg_attribute__"
+VALUE, OPERAND, ATTRIBUTE, MEMBER = (
+    f"__tensordbg_{job}__" for job in ("value", "operand", "attribute", "member")
+)
 
 _TOKEN = re.compile(
     r"""(?P<string>(?P<quote>'''|\"\"\"|['"])(?:\\.|(?!(?P=quote)).)*(?P=quote))"""
@@ -67,12 +71,16 @@ class _UseValues(ast.NodeTransformer):
     def _reference(self, node: ast.AST) -> ast.expr:
         if isinstance(node, ast.Name):
             return node
+        found: ast.expr
         if isinstance(node, ast.Attribute):
-            return _call(ATTRIBUTE, self._reference(node.value), ast.Constant(node.attr))
-        if isinstance(node, ast.Subscript):
+            found = _call(ATTRIBUTE, self._reference(node.value), ast.Constant(node.attr))
+        elif isinstance(node, ast.Subscript):
             operand = _call(OPERAND, self._reference(node.value))
-            return ast.Subscript(operand, self.visit(node.slice), ast.Load())  # type: ignore[arg-type]
-        return self.visit(node)  # type: ignore[return-value]
+            found = ast.Subscript(operand, self.visit(node.slice), ast.Load())  # type: ignore[arg-type]
+        else:
+            return self.visit(node)  # type: ignore[return-value]
+        otherwise = ast.Lambda(ast.arguments([], [], None, [], [], None, []), found)
+        return _call(MEMBER, ast.Constant(path), otherwise) if (path := path_of(node)) else found
 
 
 def _is_load(node: ast.AST) -> bool:

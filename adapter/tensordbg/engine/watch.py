@@ -13,7 +13,7 @@ from tensordbg.engine.names import Names
 from tensordbg.engine.retention import Retention
 from tensordbg.graph.node import Node, Program
 from tensordbg.graph.run import Activation, Execution, Run, Tensor
-from tensordbg.graph.site import Place
+from tensordbg.graph.site import Place, is_expression
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
@@ -128,7 +128,7 @@ class Watch:
 def _stops_at_caller(point: Breakpoint, execution: Execution) -> bool:
     """A lambda in `tf.cond(...)` shares its line with the call, where that line's result is."""
     site = execution.node.site
-    if not isinstance(point, LineBreakpoint) or not site or not site.function.startswith("<"):
+    if not isinstance(point, LineBreakpoint) or not site or not is_expression(site.function):
         return False
     callers = (each.caller for each in execution.activation.chain() if each.caller)
     return any(point.place_in(caller.origin.stack) for caller in callers)

@@ -8,6 +8,11 @@ from typing import Any
 NodeKey = tuple[int, str]
 
 
+def is_expression(function: str) -> bool:
+    """Whether a frame of this name is a lambda's or a comprehension's."""
+    return function.startswith("<") and function != "<module>"
+
+
 @dataclass(frozen=True, slots=True)
 class Span:
     """Lines count from 1; columns are UTF-8 offsets from 0, as in `ast`."""

@@ -101,6 +101,22 @@ def install(engine: Engine) -> None:
     rearm()
 
 
+def report_call(
+    engine: Engine, function: str, run: int, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    """To a breakpoint on the eager line that calls it, a compiled function is one node."""
+    if not any(point.is_node_only for point in engine.armed.by_line):
+        return
+    watch = engine.eager_run()
+    attempt = watch.begin("PartitionedCall", None)
+    if watch.has_line_breakpoint(attempt):
+        if not watch.run.executions:
+            watch.run.number = run
+        attempt.node.attributes = lambda: {"f": function}
+        operands = _operands(watch, "PartitionedCall", inputs)
+        watch.finish(attempt, operands, [(ops.spec_of(output), output) for output in outputs], ())
+
+
 def _note_failure(engine: Engine, error: Any, caller: FrameType) -> None:
     """Reads the op's arguments off the frame that ran it, so no op needs a hook for this."""
     named = re.findall(r"\[Op:(\w+)\]", error.message)

@@ -15,7 +15,7 @@ from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
+from tensordbg.runtimes.tensorflow import eager, kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
 from tensordbg.runtimes.tensorflow.interpreter import Interpreter, can_interpret
 from tensordbg.runtimes.tensorflow.streams import Streams
@@ -140,13 +140,19 @@ def install(engine: Engine) -> None:
         if streams and streams.settled and not engine.is_armed:
             streams.compiled_calls += 1
             chosen: Any = streams.settled
-        elif callable(chosen := guard.call(calls.choose, key, number, tensor_inputs)):
-            return chosen()
-        try:
-            return call_function(ctx, chosen or name, tensor_inputs, num_outputs)
-        except errors.OpError as error:
-            guard.call(calls.explain, error, name, number, tensor_inputs)
-            raise
+        else:
+            chosen = guard.call(calls.choose, key, number, tensor_inputs)
+        if callable(chosen):
+            outputs = chosen()
+        else:
+            try:
+                outputs = call_function(ctx, chosen or name, tensor_inputs, num_outputs)
+            except errors.OpError as error:
+                guard.call(calls.explain, error, name, number, tensor_inputs)
+                raise
+        if engine.needs_eager_nodes and number:
+            guard.call(eager.report_call, engine, _title(name.decode()), number, tensor_inputs, outputs or ())
+        return outputs
 
     @replaces(pywrap_tfe, "TFE_ContextClearCaches")
     def clear_and_note(*args: Any) -> None:

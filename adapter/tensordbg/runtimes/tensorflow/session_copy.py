@@ -35,6 +35,12 @@ class SessionCopy:
         self._shared = {step.name for step in steps if self._is_shared(step)}
         self._functions: list[Any] = []
         self._session: Any = None
+        # Inline is quicker, and shows Python fewer threads. But on our thread no breakpoint would stop.
+        inside = (
+            each for step in steps for callee in step.callees for body in callee.walk() for each in body.steps
+        )
+        calls_python = any("PyFunc" in step.op for step in (*steps, *inside))
+        self._options = _PATIENT.SerializeToString() + (b"" if calls_python else INLINE.SerializeToString())
         self.taps = Taps(engine, self._define)
         nodes, last = self.taps.tap_graph(records.graph_record(engine, graph).number, steps, self)
         copied = [ref for ref in fetches if self._is_copied(ref)]
@@ -51,7 +57,7 @@ class SessionCopy:
         self._session = session
         try:
             session._extend_graph()
-            with c_api_util.tf_buffer(given + _PATIENT.SerializeToString()) as patient:
+            with c_api_util.tf_buffer(given + self._options) as patient:
                 call = functools.partial(
                     run_unseen, session, patient, feeds, self._fetches, [self._last], metadata
                 )
