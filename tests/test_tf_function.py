@@ -254,6 +254,8 @@ def test_members_globals_and_statements_of_several_lines(debug, write):
             layer, state = Layer(), {}
             state["h"] = layer(layer(x))
             state["h"] = state["h"] + 1  # @item
+            for _ in range(1):
+                tf.identity(x)
             total = (
                 tf.abs(x)  # @operand
                 + state["h"]  # @plus
@@ -270,8 +272,7 @@ def test_members_globals_and_statements_of_several_lines(debug, write):
         f.get_concrete_function(tf.constant(1.0))
         SCALE = 100.0
         for step in range(2):
-            x = tf.constant(1.0)
-            result = f(x)  # @call
+            result = f(tf.constant(2.0) / 2)  # @call
     """)
     d = debug(script, "member", "item", "operand", "plus", "minus", "comprehension", "while")
     d.stop()
@@ -281,13 +282,13 @@ def test_members_globals_and_statements_of_several_lines(debug, write):
     d.go()
     assert d.text("state['h']") == "f32[] 5.0"
     assert d.hover('state["h"]', "item", before="= ") == "f32[] 4.0"
-    assert [d.go() and d.text("out") for _ in range(3)] == ["f32[] 1.0", "f32[] 6.0", "f32[] 5.5"]
+    for marker, value in {"operand": 1.0, "plus": 6.0, "minus": 5.5}.items():
+        assert (d.go()["line"], d.text("out")) == (script.line(marker), f"f32[] {value}")
     d.go()
     assert (d.text("out"), d.text("g"), d.hover("g", "alias")) == ("f32[] 2.0", "f32[] 1.0", "not kept")
-    # AutoGraph makes the test once to find out its type.
-    tests = [d.go() and (d.text("total"), d.text("out")) for _ in range(3)]
-    assert tests == [("f32[] 5.5", "bool[] True")] * 2 + [("f32[] 11.0", "bool[] False")]
-    d.break_on_lines({"line": "call", "condition": "run == 2"})
+    tests = [d.go() and (d.text("total"), d.text("out")) for _ in range(2)]
+    assert tests == [("f32[] 5.5", "bool[] True"), ("f32[] 11.0", "bool[] False")]
+    d.break_on_lines({"line": "call", "condition": "run > 1"})
     assert d.go()["line"] == script.line("call")
     assert d.text("result") == d.text("out") == "f32[2] [12.0, 13.0]"
     d.finish()

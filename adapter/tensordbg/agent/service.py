@@ -64,8 +64,7 @@ class Service:
     def frames(self, thread: int) -> list[Json]:
         stop = self._engine.thread.stop
         return [
-            {"name": frame.name, "isNode": frame.is_node}
-            | (_position(frame.place.span) if frame.place else {})
+            {"name": frame.name, "isNode": frame.is_node} | (_position(span) if (span := frame.span) else {})
             for frame in (stop.frames() if stop else [])
         ]
 

@@ -104,6 +104,10 @@ class EagerWatch(Watch):
     def close(self) -> None:
         self._deliver(self._waiting)
 
+    def interrupt(self) -> None:
+        """A compiled run is starting, so no line that is still under way has had its result."""
+        self._set_waiting([each for each in self._waiting if not each.frame or _is_complete(each, None)])
+
     def nodes(self) -> list[Node]:
         return [execution.node for execution in self.run.executions]
 

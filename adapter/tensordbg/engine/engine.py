@@ -139,9 +139,11 @@ class Engine:
         thread = self.thread
         if self.is_armed:
             self.host.run_is_starting()
-        if thread.eager and not thread.is_mid_run and thread.pass_ == "forward":
-            self._drop_eager_run()
-        if self.origins.moments.holds_frames:
+        if thread.eager:
+            self.stop_guard.call(thread.eager.interrupt)
+            if not thread.is_mid_run and thread.pass_ == "forward":
+                self._drop_eager_run()
+        if self.origins.moments.holds_frames and not thread.eager:
             self.build_guard.call(self.origins.settle, runs_built_graph)
         self._last_run = number = next(self._run_numbers)
         return number
@@ -190,7 +192,7 @@ class Engine:
             self.stop_guard.call(watch.close)
             self.stop_guard.call(self.armed.review_names)
             self.thread.eager = None
-            self.origins.forget()
+            self.build_guard.call(self.origins.forget)
 
     # Stopping.
 

@@ -56,7 +56,7 @@ class Moments:
             names = self._snapshot(followed, statement)
             self._complete(followed, names, statement)
             if followed.outer:
-                self._complete(followed.outer, names, None)
+                self._complete(followed.outer, names, statement, from_block=True)
             followed.moment = Moment(statement.span, followed.invocation, names)
             followed.statement = statement
             followed.invocation.moments.append(followed.moment)
@@ -67,7 +67,7 @@ class Moments:
         for key in [key for key in self._followed if key not in running]:
             followed = self._followed.pop(key)
             if followed.frame:
-                self._complete(followed, self._snapshot(followed), None, returned=True)
+                self._complete(followed, self._snapshot(followed), None)
             if not followed.outer:
                 followed.invocation.running = None
 
@@ -148,21 +148,18 @@ class Moments:
         followed: _Followed,
         names: dict[str, object],
         following: Statement | None,
-        returned: bool = False,
+        from_block: bool = False,
     ) -> None:
         """Reads what a statement assigned from names seen later, unless they may have changed."""
         moment, statement, frame = followed.moment, followed.statement, followed.frame
         followed.moment = None
         if not moment or not statement or not frame or is_expression(frame.f_code.co_name):
             return
-        if following is None and not returned:
-            # A header, whose block is only now beginning.
-            return
         for name in statement.assigns & names.keys():
             value = names[name]
             is_own_result = name == statement.single_target and _was_made_in(moment, value)
             # The framework rebinds the names that a block shares with its function.
-            is_shared = returned and followed.outer and name in frame.f_code.co_freevars
+            is_shared = from_block or (not following and followed.outer and name in frame.f_code.co_freevars)
             is_intact = not is_shared and not _may_be_rebound(name, statement, following)
             if statement.is_header and (name in statement.reads or not is_intact):
                 continue

@@ -140,6 +140,8 @@ class Names:
                 return Missing(NOT_COMPUTED)
         elif running and name in statement.assigns:
             raise KeyError(name)
+        elif name == statement.single_target and (self.after or name not in statement.reads):
+            return Missing()
         return moment.before[name]
 
     def _is_computed(self, frozen: object) -> bool:

@@ -95,8 +95,9 @@ class Origins(threading.local):
         self._declared.clear()
 
     def forget(self) -> None:
+        """An eager run is over. Otherwise a training loop's moments would pile up."""
+        self.settle()
         self.moments.forget()
-        self._declared.clear()
 
     def end_trace(self) -> None:
         self._close_returned()

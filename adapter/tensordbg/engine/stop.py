@@ -1,6 +1,7 @@
 """A node stop: its call stack, and moving through the part of the run that has already happened."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,13 @@ from tensordbg.engine.breakpoints import DataBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.moments import frame_id
+from tensordbg.engine.sources import source_of
 from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.values import Values
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node
 from tensordbg.graph.run import Activation, Execution, Tensor
-from tensordbg.graph.site import Place, Role
+from tensordbg.graph.site import Place, Role, Span
 from tensordbg.tensors.view import Spec
 
 MOST_PRODUCERS = 5
@@ -30,6 +32,20 @@ class Frame:
     execution: Execution
     # Otherwise it is a frame of the user's code that built the node, and has returned.
     is_node: bool = True
+
+    @property
+    def span(self) -> Span | None:
+        """An operation that spans lines is shown from the line of its operator."""
+        if self.place is None:
+            return None
+        span = self.place.span
+        source = source_of(span.file)
+        statement = source.statement_at(span.line, span.column)
+        line = statement.own_lines.get(span, span.line) if statement else span.line
+        if line == span.line:
+            return span
+        text = source.lines[line - 1]
+        return dataclasses.replace(span, line=line, column=len(text) - len(text.lstrip()))
 
 
 @dataclass(eq=False)
