@@ -136,9 +136,9 @@ class Window:
             self.page.locator(".quick-input-box input").fill(answer)
             self.page.keyboard.press("Enter")
 
-    def hover(self, text):
-        """Over the start of the line that matches."""
-        self.line(text).hover(position={"x": 14, "y": 8})
+    def hover(self, text, indent=0):
+        """Over the first word of the line that matches."""
+        self.line(text).hover(position={"x": 14 + 8 * indent, "y": 8})
         return self.page.locator(".debug-hover-widget")
 
     def press(self, key):

@@ -39,6 +39,30 @@ def test_f5_on_the_line_fit(tmp_path, sample):
         expect(window.stack).to_have_count(0)
 
 
+def test_hover_resolves_a_name_by_its_position(tmp_path, write):
+    script = write("""
+        import tensorflow as tf
+
+        @tf.function
+        def f(x):
+            hidden = x * 2
+            hidden = hidden + 1
+            return hidden
+
+        f(tf.constant([1.0, 2.0]))
+    """)
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(script.path) as window:
+        window.toggle_breakpoint("hidden = hidden")
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("add (AddV2) f32[2]")
+        expect(window.hover(r"hidden \+", indent=4)).to_contain_text("f32[2] [3.0, 5.0]")
+        window.press("Escape")
+        window.page.mouse.move(0, 0)
+        expect(window.hover("hidden = x", indent=4)).to_contain_text("f32[2] [2.0, 4.0]")
+
+
 def test_installed_by_hand_it_looks_on_path(tmp_path, write):
     script = write("import sys\nprint('running in', sys.prefix.rpartition('/')[2])\n", "where.py")
     tools = tmp_path / "tools"

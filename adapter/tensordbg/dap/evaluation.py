@@ -1,5 +1,8 @@
 """Hover, Watch and the Debug Console."""
 
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
@@ -7,7 +10,7 @@ from tensordbg.dap.wire import Json
 
 async def evaluate(session: Session, arguments: Json) -> Json:
     if session.has_agent and (frame := arguments.get("frameId")):
-        found = await session.agent("evaluate", request=arguments, **session.locate(frame))
+        found = await session.agent("evaluate", request=_with_local_path(arguments), **session.locate(frame))
         if found is not None:
             kept = ("type", "variablesReference", "presentationHint")
             return {"result": found["value"]} | {key: found[key] for key in kept if key in found}
@@ -29,6 +32,14 @@ async def set_expression(session: Session, arguments: Json) -> Json:
     if "thread" in session.locate(arguments.get("frameId") or 0):
         raise Refusal("The values in a node frame cannot be changed.")
     return await session.debugpy.request("setExpression", arguments)
+
+
+def _with_local_path(arguments: Json) -> Json:
+    """In a remote window, VS Code sends the hovered file as a URI here, though as a path elsewhere."""
+    path = (arguments.get("source") or {}).get("path", "")
+    if "://" not in path:
+        return arguments
+    return arguments | {"source": {"path": url2pathname(urlsplit(path).path)}}
 
 
 HANDLERS: dict[str, Handler] = {
