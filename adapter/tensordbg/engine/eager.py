@@ -19,7 +19,7 @@ from tensordbg.engine import snapshots
 from tensordbg.engine.armed import Target
 from tensordbg.engine.breakpoints import LineBreakpoint
 from tensordbg.engine.origins import Capture
-from tensordbg.engine.sources import OPERATIONS, Statement, source_of, span_of
+from tensordbg.engine.sources import OPERATIONS, span_of, statement_of
 from tensordbg.engine.stepping import line_of
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node, Origin, Program
@@ -179,7 +179,7 @@ class EagerWatch(Watch):
 
     def _note_assignment(self, place: Place, result: object) -> None:
         """The name on the left is not bound yet, but its value is known."""
-        statement = _statement(place)
+        statement = statement_of(place.span)
         if place.moment and statement and statement.single_target:
             node = statement.node
             value = node if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
@@ -225,13 +225,9 @@ class EagerWatch(Watch):
         return node
 
 
-def _statement(place: Place) -> Statement | None:
-    return source_of(place.span.file).statement_at(place.span.line, place.span.column)
-
-
 def _is_spelled_out(name: str, site: Place) -> bool:
     """Tells a name that the user gave from the default that the framework passes along."""
-    statement = _statement(site)
+    statement = statement_of(site.span)
     return statement is not None and any(getattr(part, "value", None) == name for part in statement.parts)
 
 
@@ -262,7 +258,7 @@ def _is_complete(waiting: _Waiting, returning: FrameType | None) -> bool:
 
 def _result_span(waiting: _Waiting) -> Span | None:
     """The last expression on the line that can run an op: in `print(x * 2)`, the product."""
-    statement = _statement(waiting.place)
+    statement = statement_of(waiting.place.span)
     if statement is None:
         return None
     spans = [

@@ -9,7 +9,7 @@ from tensordbg.engine import snapshots
 from tensordbg.engine.lineage import Viewpoint, creation_stack
 from tensordbg.engine.moments import frame_id
 from tensordbg.engine.snapshots import Missing
-from tensordbg.engine.sources import Statement, canonical, source_of
+from tensordbg.engine.sources import Statement, canonical, source_of, statement_of
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Execution
 from tensordbg.graph.site import Invocation, Moment, Span
@@ -46,7 +46,7 @@ class Names:
         moment = self.moment
         if not (moment and moment.invocation):
             raise KeyError(path)
-        running, statement = self._running(moment.invocation), _statement_of(moment)
+        running, statement = self._running(moment.invocation), statement_of(moment.statement)
         frozen = self._frozen(path, moment, statement, running)
         if running and statement and not _is_positional(path, frozen, statement):
             raise KeyError(path)
@@ -108,7 +108,7 @@ class Names:
         return None
 
     def _in_graph_code(self, name: str, moment: Moment, invocation: Invocation) -> object:
-        running, statement = self._running(invocation), _statement_of(moment)
+        running, statement = self._running(invocation), statement_of(moment.statement)
         is_live = running is not None and name in running.f_locals
         try:
             frozen = self._frozen(name, moment, statement, running)
@@ -149,11 +149,6 @@ class Names:
         return self.viewpoint is not None and all(
             self.viewpoint.tensor(symbol).absence != NOT_COMPUTED for symbol in symbols
         )
-
-
-def _statement_of(moment: Moment) -> Statement | None:
-    span = moment.statement
-    return source_of(span.file).statement_at(span.line, span.column)
 
 
 def _unseen(statement: Statement, now: Moment) -> Moment | None:

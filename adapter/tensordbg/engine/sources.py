@@ -207,6 +207,10 @@ class Source:
 source_of = functools.cache(Source)
 
 
+def statement_of(span: Span) -> Statement | None:
+    return source_of(span.file).statement_at(span.line, span.column)
+
+
 def inner_first(node: ast.AST) -> Iterator[ast.AST]:
     """A node's syntax in evaluation order, without the blocks of a compound statement."""
     for name, value in ast.iter_fields(node):

@@ -13,7 +13,7 @@ from tensordbg.engine.breakpoints import DataBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.moments import frame_id
-from tensordbg.engine.sources import source_of
+from tensordbg.engine.sources import source_of, statement_of
 from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.values import Values
 from tensordbg.engine.watch import Watch
@@ -39,12 +39,11 @@ class Frame:
         if self.place is None:
             return None
         span = self.place.span
-        source = source_of(span.file)
-        statement = source.statement_at(span.line, span.column)
+        statement = statement_of(span)
         line = statement.own_lines.get(span, span.line) if statement else span.line
         if line == span.line:
             return span
-        text = source.lines[line - 1]
+        text = source_of(span.file).lines[line - 1]
         return dataclasses.replace(span, line=line, column=len(text) - len(text.lstrip()))
 
 
