@@ -106,7 +106,8 @@ class Window:
 
     def wait_for_debuggers(self):
         """Until the extension host is up, F5 only opens the Run and Debug view."""
-        command = self.page.locator(".quick-input-list .monaco-list-row", has_text="Debug: Start Debugging")
+        # By its exact title: "Start Debugging and Stop on Entry" is listed from the start.
+        command = self.page.locator(".quick-input-list").get_by_text("Debug: Start Debugging", exact=True)
         for _ in range(PATIENCE_MS // 1000):
             self.press("F1")
             self.page.locator(".quick-input-box input").fill(">Debug: Start Debugging")
