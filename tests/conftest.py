@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from dap_client import Debugger, Script
+from shared_session import SharedSession
 
 ROOT = Path(__file__).parent.parent
-# scripts/test makes it: Python 3.12 or newer, with TensorFlow and nothing of tensordbg.
+# scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
 NEWER_PYTHON = ROOT / ".cache" / "newer-python" / "bin" / "python"
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -62,6 +63,25 @@ def new_debugger(python):
     yield open_debugger
     for debugger in opened:
         debugger.close()
+
+
+@pytest.fixture(scope="session")
+def shared_sessions(tmp_path_factory):
+    """Gives the session of a name, which it starts anew if a failed test has left it in the middle of a script."""
+    opened = {}
+
+    def session(name, python, **configuration):
+        for key in [key for key, each in opened.items() if key != (name, python) or not each.is_idle]:
+            opened.pop(key).close()
+        if not opened:
+            folder = tmp_path_factory.mktemp("shared") / "我的 模型"
+            folder.mkdir()
+            opened[name, python] = SharedSession(python, folder, **configuration)
+        return opened[name, python]
+
+    yield session
+    for each in opened.values():
+        each.close()
 
 
 @pytest.fixture

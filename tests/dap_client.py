@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-PATIENCE = 60
+PATIENCE = 120
 CAPABILITIES = {
     "clientID": "tests",
     "adapterID": "tensordbg",

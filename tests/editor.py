@@ -106,11 +106,12 @@ class Window:
 
     def wait_for_debuggers(self):
         """Until the extension host is up, F5 only opens the Run and Debug view."""
-        # By its exact title: "Start Debugging and Stop on Entry" is listed from the start.
-        command = self.page.locator(".quick-input-list").get_by_text("Debug: Start Debugging", exact=True)
+        # Not "Start Debugging", which is also how a command that is always listed begins.
+        title = "Debug: Start Without Debugging"
+        command = self.page.locator(".quick-input-list .monaco-list-row", has_text=re.compile(f"^{title}"))
         for _ in range(PATIENCE_MS // 1000):
             self.press("F1")
-            self.page.locator(".quick-input-box input").fill(">Debug: Start Debugging")
+            self.page.locator(".quick-input-box input").fill(f">{title}")
             try:
                 return command.first.wait_for(timeout=1000)
             except TimeoutError:

@@ -39,7 +39,12 @@ class Gate:
         return self._thread.passed_over
 
     def should_stop(self, frame: FrameType, reached: PythonBreakpoint) -> bool:
-        if self._engine.thread.is_looking or self._guard.call(self._is_for_nodes, frame, reached):
+        if self._engine.thread.is_looking:
+            return False
+        self._engine.visit_thread()
+        if watch := self._engine.thread.eager:
+            self._engine.stop_guard.call(watch.settle)
+        if self._guard.call(self._is_for_nodes, frame, reached):
             return False
         with self._engine.looking():
             return reached.should_stop()

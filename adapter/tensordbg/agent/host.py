@@ -13,7 +13,7 @@ from tensordbg.agent.gate import Gate
 from tensordbg.agent.pydevd_link import Cause, Json, Pydevd
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import failure_of
+from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.origins import running_frames
 from tensordbg.engine.stop import Stop
 
@@ -23,6 +23,7 @@ _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 class _Thread(threading.local):
     wants_next_line = False
     last_stop_was_in_generated_code = False
+    last_stop_was_building = False
 
 
 def status_of(point: Breakpoint) -> Json:
@@ -47,6 +48,7 @@ class DebugpyHost:
         # The adapter always asks debugpy for these, for the sake of errors in nodes.
         self.stops_on_uncaught = True
         self._guard = self.engine.guard("explaining Python stops")
+        self._post_mortem_guard = self.engine.guard("finding the op that raised an error")
 
     def pause(self) -> None:
         stop = self.engine.thread.stop
@@ -104,6 +106,7 @@ class DebugpyHost:
         finally:
             if error:
                 self.engine.thread.stop = None
+            self.engine.visit_thread()
         return True
 
     def _judge(self, frame: FrameType, cause: Cause, error: BaseException | None) -> Json | None:
@@ -118,17 +121,19 @@ class DebugpyHost:
             point = self.gate.made_no_nodes()
             outcome = "it made no nodes, so Python stops just after it"
             return self._late_stop(point, outcome) if point else None
-        if not self.engine.positions.is_generated(frame.f_code.co_filename):
-            return {}
         # Step Into means the first node, whether or not this call has to trace the function first.
+        if not self.engine.positions.is_generated(frame.f_code.co_filename):
+            is_tracing = self.engine.frameworks.is_building() and not self._thread.last_stop_was_building
+            return None if is_tracing and self.engine.thread.step else {}
         generated = self.engine.positions.generated.get(frame.f_code.co_filename)
         is_wanted = self._thread.last_stop_was_in_generated_code
         return {} if is_wanted and generated and frame.f_lineno in generated.stopping_lines() else None
 
     def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
         engine, details = self.engine, {}
+        failure = failure_of(error) or self._post_mortem(error)
         advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
-        if failure := failure_of(error):
+        if failure:
             raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
             live = engine.user_frames([*raised_in, *running_frames(frame)])
             stop = engine.thread.stop = Stop(
@@ -142,6 +147,12 @@ class DebugpyHost:
             self._pydevd.set_step_state()
             return None
         return details | {"advice": "\n".join(advice)}
+
+    def _post_mortem(self, error: BaseException) -> Failure | None:
+        found = (self._post_mortem_guard.call(each.post_mortem, error) for each in self.engine.frameworks)
+        if failure := next(filter(None, found), None):
+            failure.attach(error)
+        return failure
 
     def _late_stop(self, point: LineBreakpoint, outcome: str) -> Json:
         self.say(
@@ -166,4 +177,5 @@ class DebugpyHost:
         self._thread.last_stop_was_in_generated_code = (
             frame.f_code.co_filename in self.engine.positions.generated
         )
+        self._thread.last_stop_was_building = self.engine.frameworks.is_building()
         self._pydevd.send_event("tensordbgStop", {"threadId": self._pydevd.thread_id(), "details": details})

@@ -22,8 +22,11 @@ from tensordbg.engine.stepping import Motion, Step, mark_line_ends
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node, Origin, Pass, Program
-from tensordbg.graph.run import Execution, Run
+from tensordbg.graph.run import Execution, Run, Tensor
 from tensordbg.graph.site import NodeKey, Place, Role
+from tensordbg.tensors.view import Spec
+
+Specified = Iterable[tuple[Spec, object]]
 
 
 class ThreadState(threading.local):
@@ -56,10 +59,13 @@ class Engine:
         self.is_armed = False
         self.needs_eager_nodes = False
         self.on_rearm: list[Callable[[], None]] = []
+        # Called on a thread of the script's when it goes on from a stop, or passes a breakpoint.
+        self.on_thread: list[Callable[[], None]] = []
         self.new_graph_number = itertools.count().__next__
         self._run_numbers = itertools.count(1)
         self._last_run = 0
         self._stepping_threads: set[int] = set()
+        self._threads_in_graphs: set[int] = set()
         self._said: set[str] = set()
 
     def guard(self, job: str) -> Guard:
@@ -83,6 +89,15 @@ class Engine:
         finally:
             self.thread.is_looking = before
 
+    @contextlib.contextmanager
+    def in_pass(self, pass_: Pass, forward: Origin | None) -> Iterator[None]:
+        thread = self.thread
+        outer, (thread.pass_, thread.forward) = (thread.pass_, thread.forward), (pass_, forward)
+        try:
+            yield
+        finally:
+            thread.pass_, thread.forward = outer
+
     def user_frames(self, frames: Iterable[FrameType] | None = None) -> list[FrameType]:
         """Among those given, or else among this thread's."""
         frames = frames or running_frames(sys._getframe())
@@ -94,20 +109,26 @@ class Engine:
         """Call when a node has been added to a graph."""
         stack = tuple(self.origins.capture().stack)
         self.armed.note_node(key[1], op)
-        for place in stack:
-            if place.moment:
-                place.moment.made.add(key)
-                if len(place.moment.made) == 1:
-                    self.lines.learn(place.moment.statement, made_nodes=True)
-        if any(place.role is Role.USER for place in stack):
-            self.host.line_is_graph_code()
+        self.note_graph_code(stack, [key])
         return Origin(key, op, stack, self.thread.pass_, self.thread.forward)
 
-    def note_unobservable_node(self, name: str, op: str, where: str) -> None:
-        """Call in place of `note_node` for a node that will run where we cannot stop."""
+    def note_graph_code(self, stack: Sequence[Place], made: Sequence[NodeKey]) -> None:
+        """The statements at these places have just added to a graph."""
+        for place in stack:
+            if place.moment:
+                if not place.moment.made:
+                    self.lines.learn(place.moment.statement, made_nodes=True)
+                place.moment.made.update(made)
+        if any(place.role is Role.USER for place in stack):
+            self.host.line_is_graph_code()
+
+    def note_unobservable_node(
+        self, name: str, op: str, where: str, stack: tuple[Place, ...] | None = None
+    ) -> None:
+        """For a node that will run where we cannot stop. By default it is being created now."""
         if not self.armed.all:
             return
-        node = Node(Origin((-1, name), op, tuple(self.origins.capture().stack)))
+        node = Node(Origin((-1, name), op, tuple(self.origins.capture().stack) if stack is None else stack))
         on_lines = [point for point in self.armed.by_line if point.place_in(node.origin.stack)]
         for point in [*on_lines, *(point for point in self.armed.by_name if point.matches(node))]:
             self.say_once(f"The breakpoint {point} cannot stop at nodes that run in {where}.")
@@ -142,7 +163,7 @@ class Engine:
         if thread.eager:
             self.stop_guard.call(thread.eager.interrupt)
             if not thread.is_mid_run and thread.pass_ == "forward":
-                self._drop_eager_run()
+                self.drop_eager_run()
         if self.origins.moments.holds_frames and not thread.eager:
             self.build_guard.call(self.origins.settle, runs_built_graph)
         self._last_run = number = next(self._run_numbers)
@@ -167,6 +188,27 @@ class Engine:
             self.set_step(None)
             self.stop_guard.call(self.host.pause)
 
+    def report_call(self, number: int, op: str, function: str, inputs: Specified, outputs: Specified) -> None:
+        """To a breakpoint on the eager line that calls it, a compiled function is one node."""
+        if not any(point.is_node_only for point in self.armed.by_line):
+            return
+        watch = self.eager_run()
+        attempt = watch.begin(op)
+        if watch.has_line_breakpoint(attempt):
+            if not watch.run.executions:
+                watch.run.number = number
+            attempt.node.attributes = lambda: {"f": function}
+            operands = [watch.tensor(f"input {n}", *each) for n, each in enumerate(inputs)]
+            watch.finish(attempt, operands, [Tensor("", *each) for each in outputs])
+
+    def set_in_graph(self, is_in_graph: bool) -> None:
+        """Call around a compiled function that runs as eager code, for the sake of its nodes."""
+        others = self._threads_in_graphs - {threading.get_ident()}
+        self._threads_in_graphs = others | {threading.get_ident()} if is_in_graph else others
+        if self.thread.eager:
+            self.stop_guard.call(self.thread.eager.settle)
+        self.set_step(self.thread.step)
+
     def eager_run(self) -> EagerWatch:
         thread = self.thread
         if thread.eager and thread.eager.run.count >= MOST_NODES:
@@ -184,14 +226,16 @@ class Engine:
         self._last_run = next(self._run_numbers)
         self.thread.is_mid_run = self.thread.has_written_weights = False
         if watch := self.thread.eager:
-            self._drop_eager_run()
+            self.drop_eager_run()
             self.end_run(watch)
 
-    def _drop_eager_run(self) -> None:
+    def drop_eager_run(self) -> None:
+        """Call when nodes are about to run unseen: what follows them is not the rest of this history."""
         if watch := self.thread.eager:
             self.stop_guard.call(watch.close)
             self.stop_guard.call(self.armed.review_names)
             self.thread.eager = None
+            watch.release()
             self.build_guard.call(self.origins.forget)
 
     # Stopping.
@@ -230,11 +274,18 @@ class Engine:
         self._stepping_threads = others | {threading.get_ident()} if step else others
         self._rearm()
         if not self.needs_eager_nodes and self.thread.eager:
-            # Nodes will now run unseen, so what follows is not the rest of this run.
-            self._drop_eager_run()
+            self.drop_eager_run()
+        self.visit_thread()
+
+    def visit_thread(self) -> None:
+        for listener in self.on_thread:
+            listener()
 
     def _rearm(self) -> None:
-        is_on, is_stepping = not self.stop_guard.broken, bool(self._stepping_threads)
+        is_on, is_stepping = (
+            not self.stop_guard.broken,
+            bool(self._stepping_threads | self._threads_in_graphs),
+        )
         self.is_armed = is_on and (is_stepping or bool(self.armed.all))
         self.needs_eager_nodes = is_on and (is_stepping or any(p.needs_eager_nodes for p in self.armed.all))
         for listener in self.on_rearm:

@@ -70,6 +70,7 @@ class Context:
             "__builtins__": builtins,
             syntax.VALUE: lambda value: snapshots.map_leaves(value, values.operand),
             syntax.OPERAND: values.operand,
+            syntax.ARRAY: lambda value: snapshots.map_leaves(value, values.array),
             syntax.ATTRIBUTE: self._attribute,
             syntax.MEMBER: self._member,
         }
@@ -140,14 +141,14 @@ class Context:
             is_variable = self.frameworks.of_type(type(owner)) and self.frameworks.is_symbolic(owner)
             if type(owner) is snapshots.Missing or (is_variable and not hasattr(type(owner), name)):
                 return getattr(values.operand(owner), name)
-            return getattr(owner, name)
+            return getattr(resolved, name)
         if name == "numpy":
-            return lambda: values.operand(resolved)
+            return lambda: values.array(resolved)
         if name == "name":
             return resolved.name
         if name in ("shape", "dtype") and resolved.value is None:
             return getattr(resolved.spec, name)
         is_its_own = hasattr(type(owner), name) and not hasattr(np.ndarray, name)
-        if is_its_own and self.frameworks.of_type(type(owner)):
+        if is_its_own and self.frameworks.of_type(type(owner)) and not values.has_own_operand(resolved):
             return getattr(owner, name)
         return getattr(values.operand(resolved), name)

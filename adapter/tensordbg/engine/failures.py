@@ -1,15 +1,27 @@
 """Tying an exception to the node that raised it, in case nothing catches it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tensordbg.engine.engine import Engine
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Execution
+from tensordbg.graph.node import Node, Origin, Program
+from tensordbg.graph.run import NOT_COMPUTED, Activation, Execution, Tensor
+from tensordbg.tensors.view import Spec
 
 _ATTRIBUTE = "_tensordbg_failure"
 
 
+class Attachment:
+    """Something that we put on the script's exception."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # The script may send its exception to a process that has no tensordbg.
+        return type(None), ()
+
+
 @dataclass(eq=False)
-class Failure:
+class Failure(Attachment):
     watch: Watch
     execution: Execution
     # What the user should know about the values that are shown.
@@ -19,9 +31,20 @@ class Failure:
         """The failure, with its run's values, lives as long as the exception does."""
         vars(error).setdefault(_ATTRIBUTE, self)
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        # The script may send its exception to a process that has no tensordbg.
-        return type(None), ()
+
+def failure_while_building(
+    engine: Engine, failed: Origin, inputs: Iterable[tuple[Origin, Sequence[Spec], int]]
+) -> Failure:
+    """Each input is a node, what its outputs are like, and which of them it is."""
+    activation, watch = Activation(failed), engine.watch(0, Program("a graph that is being built", []), {})
+    operands = []
+    for origin, specs, slot in inputs:
+        outputs = [Tensor(f"{origin.key[1]}:{n}", spec, absence=NOT_COMPUTED) for n, spec in enumerate(specs)]
+        if origin.stack:
+            watch.record(Node(origin), activation, (), outputs)
+        operands.append(outputs[slot])
+    remark = "The graph was still being built, so the inputs have shapes but no values."
+    return Failure(watch, watch.record_failure(Node(failed), activation, operands), remark)
 
 
 def failure_of(error: BaseException) -> Failure | None:

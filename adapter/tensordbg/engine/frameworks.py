@@ -1,9 +1,9 @@
 """The frameworks that the script has imported, asked as one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from tensordbg.engine.ports import Compound, Framework
+from tensordbg.engine.ports import Compound, Framework, Tree
 from tensordbg.graph.node import Symbol
 
 
@@ -29,8 +29,21 @@ class Frameworks:
         framework = self.of_type(type(value))
         return framework.symbol(value) if framework else None
 
+    def of_model_type(self, kind: type) -> Framework | None:
+        return next((framework for framework in self._all if framework.is_model_type(kind)), None)
+
+    def identity(self, value: object) -> Hashable:
+        framework = self.of_type(type(value))
+        return framework.identity(value) if framework else id(value)
+
+    def tree(self, value: object) -> Tree | None:
+        return next(filter(None, (framework.tree(value) for framework in self._all)), None)
+
     def is_symbolic(self, value: object) -> bool:
         return any(framework.is_symbolic(value) for framework in self._all)
+
+    def is_building(self) -> bool:
+        return any(framework.is_building() for framework in self._all)
 
     @contextlib.contextmanager
     def inspecting(self) -> Iterator[None]:

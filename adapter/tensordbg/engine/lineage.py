@@ -1,5 +1,6 @@
 """Finding one execution from another: a symbol's, a gradient's forward node, the producers."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -32,11 +33,16 @@ class Viewpoint:
         for activation in self.execution.activation.chain():
             if symbol.node in activation.arguments:
                 return activation.arguments[symbol.node]
+            if symbol.node in activation.aliases:
+                tensor, remark = activation.aliases[symbol.node]
+                if tensor.producer and tensor.producer.index > self.now:
+                    return Tensor(tensor.name, tensor.spec, absence=NOT_COMPUTED)
+                return dataclasses.replace(tensor, remark=remark) if remark != tensor.remark else tensor
         found = next(self.executions(symbol.node), None)
         if found and symbol.slot < len(found.outputs):
             return found.outputs[symbol.slot]
         forward = self.execution.node.origin.forward
-        ran_earlier = forward and forward.key[0] == symbol.node[0] and forward.key not in self.run.latest
+        ran_earlier = forward and forward.key not in self.run.latest
         is_forward_graph = ran_earlier and symbol.node[0] != self.execution.node.key[0]
         forgotten = found or is_forward_graph or self.run.executions[0].index > 0
         return Tensor(symbol.name, symbol.spec, absence=NOT_KEPT if forgotten else NOT_COMPUTED)
@@ -77,6 +83,22 @@ def producers(execution: Execution, is_bad: Callable[[Tensor], bool], most: int)
         execution = ranked[max(ranked)]
         chain.append(execution)
     return chain
+
+
+def makers(execution: Execution) -> list[Execution]:
+    """For each input, the node that made it: past views and casts that are part of the same call."""
+    found = []
+    for tensor in execution.inputs:
+        maker = tensor.producer
+        while maker and _is_same_call(maker, execution) and maker.inputs and maker.inputs[0].producer:
+            maker = maker.inputs[0].producer
+        if maker and maker not in found:
+            found.append(maker)
+    return found
+
+
+def _is_same_call(a: Execution, b: Execution) -> bool:
+    return bool(a.node.site and b.node.site and a.node.site.span == b.node.site.span and len(a.inputs) == 1)
 
 
 def creation_stack(execution: Execution) -> list[Place]:

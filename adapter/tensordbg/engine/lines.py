@@ -44,10 +44,11 @@ class Lines:
         ):
             return False
         known = self.has_made_nodes(statement)
-        if known is not None and (not known or any(f.is_building() for f in frameworks)):
+        if known is not None and (not known or self._frameworks.is_building()):
             return known
+        tensors = [value for value in values if self._frameworks.of_type(type(value))]
         return any(map(self._frameworks.is_symbolic, values)) or any(
-            framework.makes_nodes(callee) for framework in frameworks for callee in callees
+            framework.makes_nodes(used) for framework in frameworks for used in (*callees, *tensors)
         )
 
     def calls_user_function(self, frame: FrameType) -> bool:

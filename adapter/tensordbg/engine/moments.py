@@ -36,6 +36,8 @@ class _Followed:
     statement: Statement | None = None
     callee: FrameType | None = None
     instruction: int = -1
+    # The identities of what the names of its loop held.
+    pass_through_loop: tuple[int, ...] = ()
 
 
 class Moments:
@@ -61,7 +63,15 @@ class Moments:
             followed.statement = statement
             followed.invocation.moments.append(followed.moment)
         followed.callee, followed.instruction = callee, frame.f_lasti
+        if statement.loop and self._positions.is_direct_call(callee):
+            followed.pass_through_loop = _loop_state(frame, statement)
         return followed.moment
+
+    def complete(self, frame: FrameType) -> None:
+        """If the frame has left the statement of its latest node, reads what that assigned."""
+        followed, now = self._followed.get(frame_id(frame)), self._positions.of(frame).statement
+        if followed and followed.moment and now is not followed.statement:
+            self._complete(followed, self._snapshot(followed), now)
 
     def close_returned(self, running: set[FrameId]) -> None:
         for key in [key for key in self._followed if key not in running]:
@@ -118,7 +128,11 @@ class Moments:
             return False
         if not statement.loop or frame.f_lasti > followed.instruction:
             return True
-        same_call = frame.f_lasti == followed.instruction and callee is followed.callee
+        same_call = frame.f_lasti == followed.instruction and (
+            followed.pass_through_loop == _loop_state(frame, statement)
+            if self._positions.is_direct_call(callee)
+            else callee is followed.callee
+        )
         return same_call or statement.is_in_comprehension(position.place.span)
 
     def _snapshot(self, followed: _Followed, statement: Statement | None = None) -> dict[str, object]:
@@ -164,6 +178,10 @@ class Moments:
             if statement.is_header and (name in statement.reads or not is_intact):
                 continue
             moment.assigned.setdefault(name, value if is_own_result or is_intact else Missing())
+
+
+def _loop_state(frame: FrameType, statement: Statement) -> tuple[int, ...]:
+    return tuple(map(id, map(frame.f_locals.get, statement.loop_names)))
 
 
 def _with_outer(followed: _Followed | None) -> Iterator[FrameType]:

@@ -122,7 +122,14 @@ class Names:
             return invocation.globals[name]
         if running and is_live and statement and not _is_positional(name, frozen, statement):
             return running.f_locals[name]
+        if running and is_live and self._is_now() and snapshots.refers_to(frozen, running.f_locals[name]):
+            # With what the node has just written into it.
+            return running.f_locals[name]
         return snapshots.thaw(frozen)
+
+    def _is_now(self) -> bool:
+        here = self.viewpoint
+        return self.after is None and here is not None and here.execution.index == here.run.count - 1
 
     def _frozen(
         self, name: str, moment: Moment, statement: Statement | None, running: FrameType | None
@@ -134,7 +141,7 @@ class Names:
             is_ready = self.after or self._is_computed(value)
             return value if is_ready or name not in statement.reads else moment.before.get(name, value)
         is_under_way = running and statement.span.line <= running.f_lineno <= statement.span.end_line
-        if is_under_way and name == statement.single_target:
+        if is_under_way and name in statement.targets:
             if self.after or name not in statement.reads:
                 # What the name holds is left over from an earlier pass through this line.
                 return Missing(NOT_COMPUTED)

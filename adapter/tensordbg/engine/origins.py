@@ -1,11 +1,12 @@
 """Reading a node's creation stack off the Python stack."""
 
 import dataclasses
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.moments import FrameId, Moments, frame_id
@@ -23,6 +24,10 @@ class Mark:
     declaration: Place | None = None
     # A trace begins here: the frames further out are not part of this graph.
     is_boundary: bool = False
+    # What is called from here is graph code, although it runs eagerly.
+    is_graph: bool = False
+    # Anything else, for the runtime to find in `Capture.subjects`.
+    subject: object = None
 
 
 @dataclass(slots=True)
@@ -30,6 +35,9 @@ class Capture:
     # Innermost first.
     stack: list[Place] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    subjects: list[object] = field(default_factory=list)
+    # How many of the places are graph code that runs eagerly.
+    graph_depth: int = 0
     # For each moment, its frame and the frame that it has called.
     frames: dict[Moment, tuple[FrameType, FrameType | None]] = field(default_factory=dict)
     # The index in the stack of a layer's declaration, until the layer's caller is reached.
@@ -46,6 +54,21 @@ def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def arguments_of(frame: FrameType) -> dict[str, object]:
+    """What the function's parameters hold now."""
+    names, gathered, by_keyword, values = inspect.getargvalues(frame)
+    return {name: values[name] for name in (*names, gathered, by_keyword) if name in values}
+
+
+def raising_frames(traceback: TracebackType) -> dict[FrameType, int]:
+    """Innermost first, with the instruction at which each was. A `finally` block may have run since."""
+    entries: list[TracebackType] = [traceback]
+    while following := entries[-1].tb_next:
+        entries.append(following)
+    callers = {frame: frame.f_lasti for frame in running_frames(entries[-1].tb_frame)}
+    return callers | {entry.tb_frame: entry.tb_lasti for entry in reversed(entries)}
 
 
 class Origins(threading.local):
@@ -65,12 +88,14 @@ class Origins(threading.local):
     def mark(self, code: CodeType, read: Callable[[FrameType], Mark]) -> None:
         self._markers[id(code)] = read
 
-    def capture(self) -> Capture:
+    def capture(self, traceback: TracebackType | None = None) -> Capture:
+        """Of this thread's stack, or of the one at which an exception was raised."""
         capture = Capture()
         # The file of a generated block whose own function has not been reached yet.
         block_file = None
         callee = None
-        for frame in self._close_returned():
+        frames = raising_frames(traceback) if traceback else {f: f.f_lasti for f in self._close_returned()}
+        for frame, instruction in frames.items():
             path = frame.f_code.co_filename
             owner = self._positions.owner(path)
             if marker := self._markers.get(id(frame.f_code)):
@@ -81,10 +106,10 @@ class Origins(threading.local):
                 self._add_mark(capture, frame, mark)
             elif owner is Owner.USER:
                 if path != block_file:
-                    self._add_user_frame(capture, frame, callee)
+                    self._add_user_frame(capture, frame, callee, instruction)
                 block_file = path if self._positions.is_helper(frame.f_code) else None
             elif owner is Owner.LIBRARY:
-                capture.stack.append(self._positions.of(frame).place)
+                capture.stack.append(self._positions.of(frame, instruction).place)
             callee = frame
         return capture
 
@@ -109,8 +134,10 @@ class Origins(threading.local):
         self._declared = {key: kept for key, kept in self._declared.items() if key in running}
         return frames
 
-    def _add_user_frame(self, capture: Capture, frame: FrameType, callee: FrameType | None) -> None:
-        position = self._positions.of(frame)
+    def _add_user_frame(
+        self, capture: Capture, frame: FrameType, callee: FrameType | None, instruction: int
+    ) -> None:
+        position = self._positions.of(frame, instruction)
         capture.shadow_layer()
         moment = self.moments.current(frame, callee, position)
         capture.stack.append(Place(position.place.span, position.place.function, Role.USER, moment))
@@ -118,6 +145,10 @@ class Origins(threading.local):
             capture.frames[moment] = (frame, callee)
 
     def _add_mark(self, capture: Capture, frame: FrameType, mark: Mark) -> None:
+        if mark.subject is not None:
+            capture.subjects.append(mark.subject)
+        if mark.is_graph:
+            capture.graph_depth = len(capture.stack)
         if mark.label:
             capture.labels.append(mark.label)
         elif mark.declaration:

@@ -1,15 +1,17 @@
 """The engine's two sides: the front end that hosts it, and the frameworks that feed it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tensordbg.graph.node import Symbol
 from tensordbg.tensors.view import Spec, TensorView
 
 if TYPE_CHECKING:
     from tensordbg.engine.breakpoints import Breakpoint
+    from tensordbg.engine.failures import Failure
 
 
 class Host(Protocol):
@@ -57,32 +59,88 @@ class Compound:
     assemble: Callable[[Sequence[object]], object]
 
 
-class Framework(Protocol):
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """A framework's container, taken apart so that its symbols can be looked up later."""
+
+    leaves: Sequence[object]
+    rebuild: Callable[[Sequence[object]], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """A layer, or a container of parameters, as its author thinks of it."""
+
+    title: str
+    # Each by the text that leads to it from the model, such as `.linear` or `[0]`.
+    parts: Mapping[str, object]
+
+
+class Framework(ABC):
     """What a runtime tells the engine about the script's objects. No method may change them."""
 
+    # Whether expressions compute with its own tensors, rather than with NumPy arrays of their elements.
+    is_own_operand = False
+
+    @abstractmethod
     def is_tensor_type(self, kind: type) -> bool: ...
 
-    def view(self, tensor: object) -> TensorView: ...
+    @abstractmethod
+    def view(self, tensor: Any) -> TensorView: ...
 
-    def symbol(self, tensor: object) -> Symbol | Compound | None:
+    def unwrap(self, tensor: Any) -> object:
+        """The value within a wrapper that makes sense only inside its transform."""
+        return tensor
+
+    def identity(self, tensor: Any) -> Hashable:
+        """Equal for the objects that stand for one value at this moment."""
+        return id(tensor)
+
+    def keep(self, tensor: Any) -> Callable[[], object] | None:
+        """Gives the present value later, or None by then. Needed where a weak reference would not do."""
+        return None
+
+    def symbol(self, tensor: Any) -> Symbol | Compound | None:
         """None if the tensor is not part of a graph."""
+        return None
+
+    def tree(self, value: object) -> Tree | None:
+        """For a container of the framework's that holds symbolic tensors."""
+        return None
+
+    def is_model_type(self, kind: type) -> bool:
+        return False
+
+    def model(self, value: Any) -> Model:
+        raise NotImplementedError
 
     def is_symbolic(self, value: object) -> bool:
         """Whether computing with the value here would add to a graph."""
+        return False
 
     def is_building(self) -> bool:
         """Whether an op called on this thread would become a node that can be stopped at."""
+        return False
 
-    def makes_nodes(self, callee: object) -> bool:
-        """Whether calling this here is known to add to a graph."""
+    def makes_nodes(self, used: object) -> bool:
+        """Whether calling this function here, or computing with this tensor, is known to add to a graph."""
+        return False
 
-    def runs_graphs(self, value: object) -> bool: ...
+    def runs_graphs(self, value: object) -> bool:
+        return False
 
-    def variable(self, value: object) -> object | None:
+    def variable(self, value: Any) -> object | None:
         """What `Execution.written` holds when this variable is written. None for other values."""
+        return None
 
     def inspecting(self) -> AbstractContextManager[object]:
-        """Within this, ops compute at once, and leave no trace in a graph or on a tape."""
+        """Within this, ops compute at once, and leave no trace in a graph, on a tape or in a generator."""
+        return nullcontext()
+
+    def post_mortem(self, error: BaseException) -> "Failure | None":
+        """For an error that no hook saw: the op that raised it, if one did."""
+        return None
 
     def explain(self, error: BaseException) -> str | None:
         """Advice on an uncaught error of a well-known kind."""
+        return None

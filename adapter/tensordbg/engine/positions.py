@@ -49,12 +49,17 @@ class Positions:
         self._owners: dict[str, Owner] = {}
         self._positions: dict[tuple[int, int], Position] = {}
         self.generated: dict[str, GeneratedCode] = {}
+        self.hooks_under_c: set[CodeType] = set()
         # How such files' names begin: one starts to run before it can be added.
         self.generated_prefixes: tuple[str, ...] = ()
 
     def hide(self, folder: str) -> None:
         self._hidden_folders += (os.path.join(folder, ""),)
         self._owners.clear()
+
+    def is_direct_call(self, callee: FrameType | None) -> bool:
+        """Whether the frame is a hook's that C code has called: one instruction may make many such calls."""
+        return callee is not None and callee.f_code in self.hooks_under_c
 
     def add_generated(self, path: str, code: GeneratedCode) -> None:
         self.generated[path] = code
@@ -80,11 +85,11 @@ class Positions:
         generated = self.generated.get(code.co_filename)
         return generated is not None and generated.is_helper(code)
 
-    def of(self, frame: FrameType) -> Position:
-        key = (id(frame.f_code), frame.f_lasti)
+    def of(self, frame: FrameType, instruction: int | None = None) -> Position:
+        key = (id(frame.f_code), frame.f_lasti if instruction is None else instruction)
         position = self._positions.get(key)
         if position is None:
-            position = self._positions[key] = self._find_position(frame)
+            position = self._positions[key] = self._find_position(frame.f_code, key[1])
         return position
 
     def _find_owner(self, path: str) -> Owner:
@@ -94,9 +99,8 @@ class Positions:
             return Owner.HIDDEN
         return Owner.USER if self._host.is_user_file(path) else Owner.LIBRARY
 
-    def _find_position(self, frame: FrameType) -> Position:
-        code = frame.f_code
-        found = next(itertools.islice(code.co_positions(), max(frame.f_lasti, 0) // 2, None))
+    def _find_position(self, code: CodeType, instruction: int) -> Position:
+        found = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
         line = found[0] or code.co_firstlineno
         path = os.path.abspath(code.co_filename)
         span = Span(path, line, found[2] or 0, found[1] or line, found[3] or 0)

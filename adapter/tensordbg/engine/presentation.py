@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensordbg.engine import lineage, snapshots
+from tensordbg.engine import lineage, models, snapshots
 from tensordbg.engine.snapshots import Missing
 from tensordbg.engine.stop import Frame, Stop
 from tensordbg.engine.values import Values
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.graph.site import Place
-from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.device import Elements
+from tensordbg.tensors.lazy import np
 from tensordbg.tensors.slices import Page, slices
 from tensordbg.tensors.statistics import kind_of, measure
 from tensordbg.tensors.text import MOST_ELEMENTS, element_text, summary
@@ -39,7 +40,8 @@ class Group:
 
 
 def is_presented(kind: type, values: Values) -> bool:
-    return kind in (Text, Missing, Group, Page) or values.is_tensor_type(kind)
+    is_model = values.frameworks.of_model_type(kind) is not None
+    return kind in (Text, Missing, Group, Page) or values.is_tensor_type(kind) or is_model
 
 
 def has_rows(kind: type) -> bool:
@@ -51,6 +53,8 @@ def describe(value: object, values: Values) -> str:
         return value.text
     if isinstance(value, Missing):
         return value.why
+    if model := models.model_of(value, values):
+        return models.summary(model, values)
     return summary(view_of_array(value.rows) if isinstance(value, Page) else values.view(value))
 
 
@@ -60,13 +64,17 @@ def rows(value: object, values: Values) -> list[Row]:
         return list(value.rows())
     if isinstance(value, Page):
         return [Row(name, _element(child)) for name, child in value.children()]
+    if model := models.model_of(value, values):
+        return [Row(path.removeprefix("."), part, path) for path, part in model.parts.items()]
     view, found = values.view(value), []
     elements = view.elements
     if elements is not None and 0 < elements.size <= MOST_ELEMENTS and kind_of(elements) != "other":
         found.append(Row("statistics", Group("", lambda: _statistics(elements))))
+    if view.gradient is not None:
+        found.append(Row("gradient", view.gradient))
     tensor = values.resolve(value)
-    if not isinstance(tensor, Tensor) and values.viewpoint:
-        tensor = _made_in(values.viewpoint, value)
+    if not isinstance(tensor, Tensor):
+        tensor = _made_in(values, value)
     if isinstance(tensor, Tensor) and (producer := tensor.producer):
         found += _gradients(tensor, producer, values)
         found.append(Row("node", _node_group(producer)))
@@ -145,7 +153,7 @@ def _facts(facts: Mapping[str, object]) -> list[Row]:
     return [Row(name, shown(value)) for name, value in facts.items() if not is_empty(value)]
 
 
-def _statistics(elements: Array) -> list[Row]:
+def _statistics(elements: Elements) -> list[Row]:
     found = measure(elements)
     counts = {"NaN": found.nan, "+Inf": found.positive_inf, "-Inf": found.negative_inf}
     spread = {"min": found.minimum, "max": found.maximum, "mean": found.mean, "std": found.deviation}
@@ -167,9 +175,13 @@ def _gradients(tensor: Tensor, producer: Execution, values: Values) -> list[Row]
     return [Row(name, values.resolve(each)) for name, each in zip(names, found, strict=False)]
 
 
-def _made_in(viewpoint: lineage.Viewpoint, value: object) -> Tensor | None:
-    outputs = (t for execution in reversed(viewpoint.run.executions) for t in execution.outputs)
-    return next((tensor for tensor in outputs if tensor.value is value), None)
+def _made_in(values: Values, value: object) -> Tensor | None:
+    """The run's first record of the value. Later ones are views of all of it."""
+    executions = values.viewpoint.run.executions if values.viewpoint else ()
+    seen = (t for each in executions for t in (*each.inputs, *each.outputs) if t.value is not None)
+    identity = values.frameworks.identity
+    wanted = identity(value)
+    return next((tensor for tensor in seen if identity(tensor.value) == wanted), None)
 
 
 def _element(value: object) -> object:

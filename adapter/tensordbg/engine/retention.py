@@ -19,18 +19,34 @@ class Retention:
 
     def add(self, execution: Execution) -> None:
         # Before counting the new outputs, so that they are kept whatever their size.
-        while self._kept and (self._bytes > MOST_BYTES or len(self._kept) > MOST_EXECUTIONS):
-            tensor, size = self._kept.popleft()
-            tensor.value = None
-            self._bytes -= size
+        self._make_room()
         for tensor in execution.outputs:
-            size = math.prod(n or 0 for n in tensor.spec.shape or ()) * _item_size(tensor.spec.dtype)
-            self._kept.append((tensor, size))
-            self._bytes += size
+            self._count(tensor)
         self._run.executions.append(execution)
         if len(self._run.executions) > MOST_EXECUTIONS:
             forgotten = self._run.executions.popleft()
             forgotten.inputs, forgotten.previous = (), None
+
+    def add_copy(self, tensor: Tensor) -> None:
+        """Call before copying an input that no node made, such as a weight that is about to change."""
+        self._count(tensor)
+        self._make_room()
+
+    def release(self) -> None:
+        """A run's records refer to each other, so its values would otherwise wait for the collector."""
+        while self._kept:
+            self._kept.pop()[0].value = None
+
+    def _count(self, tensor: Tensor) -> None:
+        size = math.prod(n or 0 for n in tensor.spec.shape or ()) * _item_size(tensor.spec.dtype)
+        self._kept.append((tensor, size))
+        self._bytes += size
+
+    def _make_room(self) -> None:
+        while self._kept and (self._bytes > MOST_BYTES or len(self._kept) > MOST_EXECUTIONS):
+            tensor, size = self._kept.popleft()
+            tensor.value = None
+            self._bytes -= size
 
 
 @functools.cache

@@ -1,17 +1,19 @@
 """Keeping what names held while a graph was built, without keeping the script's objects alive."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tensordbg.engine.frameworks import Frameworks
-from tensordbg.engine.ports import Compound
+from tensordbg.engine.ports import Compound, Tree
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_KEPT
 
 _LONGEST_CONTAINER = 512
-_DEEPEST_CONTAINER = 3
+_DEEPEST_CONTAINER = 12
+_MOST_LEAVES = 4096
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 
 
@@ -30,6 +32,8 @@ UNKEPT = Missing()
 class _Weak:
     target: "weakref.ref[Any]"
     is_tensor: bool
+    # As `Framework.keep` gives it.
+    kept: Callable[[], object] | None = None
 
 
 def is_container(value: object) -> bool:
@@ -38,25 +42,35 @@ def is_container(value: object) -> bool:
     return plain and len(value) <= _LONGEST_CONTAINER  # type: ignore[arg-type]
 
 
-def map_leaves(value: Any, change: Callable[[Any], object], depth: int = 0, copy: bool = False) -> Any:
+def map_leaves(value: Any, change: Callable[[Any], object], copy: bool = False) -> Any:
     """Applies `change` inside small lists, tuples and dicts, which it rebuilds only if need be."""
-    if depth >= _DEEPEST_CONTAINER or not is_container(value):
-        return change(value)
-    old = list(value.values() if isinstance(value, dict) else value)
-    new = [map_leaves(item, change, depth + 1, copy) for item in old]
-    if not copy and all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, new, strict=True))
-    return getattr(type(value), "_make", type(value))(new)
+
+    def visit(value: Any, depth: int) -> Any:
+        if depth >= _DEEPEST_CONTAINER or not is_container(value):
+            return change(value)
+        old = list(value.values() if isinstance(value, dict) else value)
+        new = [visit(item, depth + 1) for item in old]
+        if not copy and all(a is b for a, b in zip(old, new, strict=True)):
+            return value
+        if isinstance(value, dict):
+            return dict(zip(value, new, strict=True))
+        return getattr(type(value), "_make", type(value))(new)
+
+    is_small = is_container(value) and sum(1 for _ in leaves(value)) <= _MOST_LEAVES
+    return visit(value, 0) if is_small else change(value)
 
 
-def leaves(value: Any, depth: int = 0) -> Iterator[object]:
-    if depth >= _DEEPEST_CONTAINER or not is_container(value):
-        yield value
-    else:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item, depth + 1)
+def leaves(value: Any) -> Iterator[object]:
+    """Of a large container, only the first."""
+
+    def visit(value: Any, depth: int) -> Iterator[object]:
+        if depth >= _DEEPEST_CONTAINER or not is_container(value):
+            yield value
+        else:
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from visit(item, depth + 1)
+
+    return itertools.islice(visit(value, 0), _MOST_LEAVES + 1)
 
 
 def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, object]:
@@ -67,8 +81,12 @@ def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, obj
         framework = frameworks.of_type(kind)
         if framework and (symbol := framework.symbol(value)):
             return symbol
+        if tree := frameworks.tree(value):
+            return Tree(list(map(freeze_leaf, tree.leaves)), tree.rebuild)
         if kind.__weakrefoffset__:
-            return _Weak(weakref.ref(value), framework is not None)
+            return _Weak(
+                weakref.ref(value), framework is not None, framework.keep(value) if framework else None
+            )
         # NumPy's scalars and dtypes are small and never change.
         return value if kind.__module__.startswith("numpy") else UNKEPT
 
@@ -80,14 +98,20 @@ def thaw(frozen: object) -> object:
         if isinstance(value, Symbol):
             return value if (original := value.original()) is None else original
         if isinstance(value, _Weak):
-            return Missing() if (target := value.target()) is None else target
+            return Missing() if (target := (value.kept or value.target)()) is None else target
+        if isinstance(value, Tree):
+            return Tree(list(map(thaw_leaf, value.leaves)), value.rebuild)
         return value
 
     return map_leaves(frozen, thaw_leaf)
 
 
+def refers_to(frozen: object, value: object) -> bool:
+    return isinstance(frozen, _Weak) and frozen.target() is value
+
+
 def holds_tensor(frozen: object) -> bool:
     return any(
-        isinstance(leaf, Symbol | Compound) or (isinstance(leaf, _Weak) and leaf.is_tensor)
+        isinstance(leaf, Symbol | Compound | Tree) or (isinstance(leaf, _Weak) and leaf.is_tensor)
         for leaf in leaves(frozen)
     )

@@ -87,6 +87,18 @@ class Statement:
         members = (path for part in self.parts if _is_store(part) and (path := path_of(part)))
         return frozenset([*_bound_names(self.node), *members])
 
+    @functools.cached_property
+    def binds(self) -> frozenset[str]:
+        """The names that it assigns itself, such as a loop's variable."""
+        return frozenset(part.id for part in self.parts if isinstance(part, ast.Name) and _is_store(part))
+
+    @functools.cached_property
+    def blocks(self) -> list[range]:
+        """The lines of each of its blocks."""
+        clauses = [self.node, *getattr(self.node, "handlers", ()), *getattr(self.node, "cases", ())]
+        bodies = (getattr(clause, name, ()) for clause in clauses for name in ("body", "orelse", "finalbody"))
+        return [range(body[0].lineno, body[-1].end_lineno + 1) for body in bodies if body]
+
     @property
     def is_header(self) -> bool:
         return _has_blocks(self.node)
@@ -108,9 +120,22 @@ class Statement:
 
     @functools.cached_property
     def single_target(self) -> str | None:
+        return path_of(self._target) if self._target else None
+
+    @functools.cached_property
+    def targets(self) -> list[str | None]:
+        """What its value is assigned to: one name or member, or those that it is unpacked into."""
+        return (
+            list(map(path_of, self._target.elts))
+            if isinstance(self._target, ast.Tuple)
+            else [self.single_target]
+        )
+
+    @property
+    def _target(self) -> ast.expr | None:
         match self.node:
             case ast.Assign(targets=[target]) | ast.AugAssign(target=target) | ast.AnnAssign(target=target):
-                return path_of(target)
+                return target
         return None
 
     def operations_on(self, line: int) -> list[Span]:
@@ -148,6 +173,8 @@ class Source:
         self.path = path
         self._by_line: dict[int, list[Statement]] = {}
         self.function_names: set[str] = set()
+        # Those that some function declares `global` or `nonlocal`.
+        self.shared_names: set[str] = set()
         self.lines: list[str] = []
         body: list[ast.stmt] = []
         with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(path) as file:
@@ -195,6 +222,8 @@ class Source:
             scope.statements.append(statement)
             for line in range(statement.span.line, statement.span.end_line + 1):
                 self._by_line.setdefault(line, []).append(statement)
+            if isinstance(node, ast.Global | ast.Nonlocal):
+                self.shared_names.update(node.names)
             if isinstance(node, _FUNCTIONS):
                 self.function_names.add(node.name)
                 scope, loop = Scope(node.name, whole, scope, _local_names(node), []), None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tensordbg.graph.node import Node
 from tensordbg.graph.run import Execution
-from tensordbg.graph.site import Role
+from tensordbg.graph.site import Role, occasion
 
 Motion = Literal["continue", "into", "over", "out", "back", "reverse"]
 
@@ -15,7 +15,7 @@ def line_of(node: Node) -> tuple[str, object] | None:
     site = node.site
     if site is None or site.role is Role.OUTSIDE or node.source == "argument":
         return None
-    return node.origin.pass_, site.moment or site.span
+    return node.origin.pass_, occasion(node.origin.stack, site) if site.moment else site.span
 
 
 def mark_line_ends(body: list[Node]) -> None:

@@ -133,7 +133,10 @@ class Stop:
             forward = self.viewpoint.forward() or _stand_in(execution)
             yield Frame(f"forward: {_title(forward)}", forward.node.site, forward)
         is_bad = Values(self.watch.engine.frameworks, self.viewpoint).is_bad
-        for producer in lineage.producers(execution, is_bad, MOST_PRODUCERS):
+        # Any of its inputs may be why a node failed.
+        makers = lineage.makers(execution) if self.reason == "exception" else []
+        chain = lineage.producers(execution, is_bad, MOST_PRODUCERS)
+        for producer in list(dict.fromkeys(makers + chain))[:MOST_PRODUCERS]:
             yield Frame(f"← {_title(producer)}", producer.node.site, producer)
 
     def _building_frames(self) -> Iterable[Frame]:

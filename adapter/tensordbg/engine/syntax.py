@@ -11,8 +11,8 @@ from tensordbg.engine.members import path_of
 
 NODE_WORDS = ("out", "inputs", "node", "run")
 # What the rewritten code calls; `engine.expressions` supplies them.
-VALUE, OPERAND, ATTRIBUTE, MEMBER = (
-    f"__tensordbg_{job}__" for job in ("value", "operand", "attribute", "member")
+VALUE, OPERAND, ARRAY, ATTRIBUTE, MEMBER = (
+    f"__tensordbg_{job}__" for job in ("value", "operand", "array", "attribute", "member")
 )
 
 _TOKEN = re.compile(
@@ -66,7 +66,11 @@ class _UseValues(ast.NodeTransformer):
         # A session takes the symbolic tensors themselves.
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("run", "eval"):
             return node
-        return self.generic_visit(node)
+        is_numpy_call = isinstance(node, ast.Call) and (path_of(node.func) or "").startswith("np.")
+        self.generic_visit(node)
+        if is_numpy_call and isinstance(node, ast.Call):
+            node.args = [each if isinstance(each, ast.Starred) else _call(ARRAY, each) for each in node.args]
+        return node
 
     def _reference(self, node: ast.AST) -> ast.expr:
         if isinstance(node, ast.Name):

@@ -1,10 +1,11 @@
 """From what a name holds to the tensor that it stands for, and on to its elements."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.lineage import Viewpoint
-from tensordbg.engine.ports import Compound
+from tensordbg.engine.ports import Compound, Tree
 from tensordbg.engine.snapshots import Missing
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Tensor
@@ -29,6 +30,9 @@ class Values:
 
     def resolve(self, value: object) -> object:
         """This run's `Tensor` for a symbolic value. Anything else comes back as it is."""
+        if type(value) is Tree:
+            leaves = map(self.resolve, value.leaves)
+            return value.rebuild([_own_value(leaf) for leaf in leaves])
         symbol = value if type(value) in (Symbol, Compound) else self.frameworks.symbol(value)
         if isinstance(symbol, Symbol):
             return self._tensor(symbol)
@@ -46,25 +50,38 @@ class Values:
             if value.value is None:
                 return TensorView(value.spec, note=value.absence)
             if is_array_type(type(value.value)):
-                return view_of_array(np.asarray(value.value), value.spec.dtype)
-            value = value.value
+                view = view_of_array(np.asarray(value.value), value.spec.dtype)
+            else:
+                view = self.view(value.value)
+            return dataclasses.replace(view, remark=value.remark) if value.remark else view
         framework = self.frameworks.of_type(type(value))
         return framework.view(value) if framework else view_of_array(value)  # type: ignore[arg-type]
 
     def operand(self, value: object) -> object:
-        """What an expression computes with: a read-only array in place of a graph's tensor."""
+        """What an expression computes with in place of a graph's tensor."""
         value = self.resolve(value)
         if type(value) is Missing:
             raise NoValue(f"a value is {value.why}")
-        is_graph_variable = self.frameworks.of_type(type(value)) and self.frameworks.is_symbolic(value)
-        if type(value) is not Tensor and not is_graph_variable:
+        if type(value) is Tensor:
+            return value.value if self.has_own_operand(value) else self.array(value)
+        if framework := self.frameworks.of_type(type(value)):
+            return self.array(value) if self.frameworks.is_symbolic(value) else framework.unwrap(value)
+        return value
+
+    def has_own_operand(self, tensor: Tensor) -> bool:
+        framework = self.frameworks.of_type(type(tensor.value))
+        return framework is not None and framework.is_own_operand
+
+    def array(self, value: object) -> object:
+        """A read-only array in place of any tensor that is dense."""
+        if type(value) is not Tensor and not self.frameworks.of_type(type(value)):
             return value
         view = self.view(value)
-        if view.parts and isinstance(value, Tensor):
-            return value.value
+        if view.parts:
+            return value.value if isinstance(value, Tensor) else value
         if view.elements is None:
-            raise NoValue(f"{getattr(value, 'name', 'the tensor')} is {view.note}")
-        array = view.elements.view()
+            raise NoValue(f"{getattr(value, 'name', None) or 'the tensor'} is {view.note}")
+        array = np.asarray(view.elements).view()
         array.flags.writeable = False
         return array
 
@@ -76,3 +93,8 @@ class Values:
         if self.viewpoint:
             return self.viewpoint.tensor(symbol)
         return Tensor(symbol.name, symbol.spec, absence=NOT_COMPUTED)
+
+
+def _own_value(leaf: object) -> object:
+    """A framework's container takes the framework's tensors. One of ours says why there is none."""
+    return leaf.value if isinstance(leaf, Tensor) and leaf.value is not None else leaf

@@ -1,6 +1,6 @@
 """A run that goes node by node. Runtimes report each node here, and it may not return for a while."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ class Watch:
         self.engine = engine
         self.run = run
         self._program = program
-        self._retention = Retention(run)
+        self.retention = Retention(run)
         # Breakpoint ids with the indices of the executions at which they stopped.
         self.stopped_at: set[tuple[int, int]] = set()
 
@@ -47,7 +47,7 @@ class Watch:
         for tensor in outputs:
             tensor.producer = execution
         self.run.latest[node.key] = execution
-        self._retention.add(execution)
+        self.retention.add(execution)
         return execution
 
     def report(
@@ -68,6 +68,14 @@ class Watch:
             for slot, spec in enumerate(node.outputs)
         ]
         return self.record(node, activation, inputs, outputs)
+
+    def is_wanted_from(self, nodes: Container[Node]) -> bool:
+        """Whether anything waits for one of these, which are those still to run."""
+        step, armed = self.engine.thread.step, self.engine.armed
+        is_stepping = step is not None and step.motion != "out"
+        return (
+            is_stepping or bool(armed.by_data) or any(node in nodes for node in armed.targets(self._program))
+        )
 
     def nodes(self) -> list[Node]:
         return [node for body in self._program.bodies for node in body]

@@ -21,6 +21,8 @@ class Tensor:
     value: object = None
     producer: "Execution | None" = None
     absence: str = NOT_KEPT
+    # How the value differs from what the script's code sees, such as by an axis of `vmap`.
+    remark: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +35,8 @@ class Activation:
     caller: Node | None = None
     iteration: int | None = None
     arguments: dict[NodeKey, Tensor] = field(default_factory=dict)
+    # For symbols that outlive the rewriting of their graph: what stands for each here, and a remark.
+    aliases: dict[NodeKey, tuple[Tensor, str]] = field(default_factory=dict)
 
     def chain(self) -> Iterator["Activation"]:
         """Itself, then those that enclose it."""

@@ -79,3 +79,9 @@ class Place:
     @property
     def is_shown(self) -> bool:
         return self.role not in (Role.LIBRARY, Role.SHADOWED)
+
+
+def occasion(stack: tuple[Place, ...], place: Place) -> tuple[object, ...]:
+    """Equal for the nodes of one execution of the place's statement, also if its trace is used twice."""
+    outer = stack[stack.index(place) + 1 :] if place in stack else ()
+    return place.moment, *(each for each in outer if each.role is Role.USER)

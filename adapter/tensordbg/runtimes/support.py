@@ -50,4 +50,27 @@ SUPPORTED = [
             frozenset({"tensorflow", "keras"}): "tensordbg.runtimes.tensorflow.keras",
         },
     ),
+    Support(
+        "PyTorch",
+        "torch",
+        ("torch",),
+        oldest=(2, 13),
+        newest=(2, 13),
+        runtimes={
+            frozenset({"torch"}): "tensordbg.runtimes.pytorch.install",
+            frozenset({"torch", "torch._dynamo"}): "tensordbg.runtimes.pytorch.compiled",
+        },
+    ),
+    Support(
+        "JAX",
+        "jax",
+        ("jax",),
+        oldest=(0, 10),
+        newest=(0, 10),
+        runtimes={
+            frozenset({"jax"}): "tensordbg.runtimes.jax.install",
+            frozenset({"jax", "optax"}): "tensordbg.runtimes.jax.optax",
+            frozenset({"jax", "flax.linen"}): "tensordbg.runtimes.jax.linen",
+        },
+    ),
 ]

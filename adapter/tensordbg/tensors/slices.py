@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensordbg.tensors.lazy import Array
+from tensordbg.tensors.device import Elements
 
 PAGE = 100
 
@@ -11,12 +11,12 @@ PAGE = 100
 class Page:
     """Rows `start` to `stop` of an array, which keep their indices in the whole."""
 
-    whole: Array
+    whole: Elements
     start: int
     stop: int
 
     @property
-    def rows(self) -> Array:
+    def rows(self) -> Elements:
         return self.whole[self.start : self.stop]
 
     def children(self) -> list[tuple[str, object]]:
@@ -30,5 +30,5 @@ class Page:
         return [(f"[{page.start}:{page.stop}]", page) for page in pages]
 
 
-def slices(array: Array) -> list[tuple[str, object]]:
+def slices(array: Elements) -> list[tuple[str, object]]:
     return Page(array, 0, len(array)).children() if array.ndim else []

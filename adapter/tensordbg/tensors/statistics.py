@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from tensordbg.tensors.device import MOST_COPIED, Elements, OnDevice, Tally
 from tensordbg.tensors.lazy import Array, np
 
 Kind = Literal["bool", "integer", "real", "complex", "other"]
@@ -33,17 +34,9 @@ class Statistics:
         return self.size - self.nan - self.positive_inf - self.negative_inf
 
 
-class _Moments(NamedTuple):
-    size: int
-    base: float
-    # Above the base.
-    mean: float
-    deviation: float
-
-
-def kind_of(array: Array) -> Kind:
+def kind_of(array: Elements) -> Kind:
     # By name, because NumPy files bfloat16, float8 and int4 under "void".
-    name = array.dtype.name
+    name = array.dtype if isinstance(array, OnDevice) else array.dtype.name
     if name == "bool":
         return "bool"
     if name.startswith(("int", "uint")):
@@ -53,42 +46,33 @@ def kind_of(array: Array) -> Kind:
     return "complex" if name.startswith("complex") else "other"
 
 
-def has_nonfinite(array: Array) -> bool:
-    return kind_of(array) in ("real", "complex") and not all(
-        np.isfinite(chunk).all() for chunk in _chunks(array)
-    )
+def has_nonfinite(array: Elements) -> bool:
+    if kind_of(array) not in ("real", "complex"):
+        return False
+    if isinstance(array, OnDevice):
+        return measure(array).finite < array.size
+    return not all(np.isfinite(chunk).all() for chunk in _chunks(array))
 
 
-def measure(array: Array) -> Statistics:
+def measure(array: Elements) -> Statistics:
     """Costs one pass over the array, which must not be of kind "other"."""
-    nan = positive_inf = negative_inf = zeros = 0
-    lows, highs, moments = [], [], []
     with np.errstate(all="ignore"):
-        for chunk in _chunks(array):
-            low, high = chunk.min(), chunk.max()
-            if not (np.isfinite(low) and np.isfinite(high)):
-                nan += int(np.count_nonzero(np.isnan(chunk)))
-                positive_inf += int(np.count_nonzero(chunk == np.inf))
-                negative_inf += int(np.count_nonzero(chunk == -np.inf))
-                chunk = chunk[np.isfinite(chunk)]
-                if not chunk.size:
-                    continue
-                low, high = chunk.min(), chunk.max()
-            if low <= 0 <= high:
-                zeros += int(np.count_nonzero(chunk == 0))
-            lows.append(low.item())
-            highs.append(high.item())
-            moments.append(_moments(chunk, lows[-1], highs[-1]))
-        mean, deviation = _pool(moments)
-    minimum, maximum = min(lows, default=math.nan), max(highs, default=math.nan)
+        tallies = list(array.tallies() if isinstance(array, OnDevice) else map(_tally, _chunks(array)))
+        finite = [each for each in tallies if each.finite]
+        mean, deviation = _pool(finite)
+    nan, positive_inf, negative_inf, zeros = (sum(int(each[n]) for each in tallies) for n in range(4))
+    minimum = min((each.low for each in finite), default=math.nan)
+    maximum = max((each.high for each in finite), default=math.nan)
     return Statistics(array.size, nan, positive_inf, negative_inf, zeros, minimum, maximum, mean, deviation)
 
 
-def histogram(array: Array, statistics: Statistics) -> list[int]:
+def histogram(array: Elements, statistics: Statistics) -> list[int]:
     """Equal bins from the minimum to the maximum, over a fixed sample if the array is large."""
-    if array.size > CHUNK:
+    if isinstance(array, OnDevice) or array.size > MOST_COPIED:
         # Not a stride, which could land in the same column of every row.
-        array = array.flat[np.random.default_rng(0).integers(array.size, size=CHUNK)]
+        chosen = np.random.default_rng(0).integers(array.size, size=MOST_COPIED)
+        indices = np.unravel_index(chosen, array.shape)
+        array = array.at(indices) if isinstance(array, OnDevice) else array[indices]
     with np.errstate(all="ignore"):
         sample = np.concatenate([chunk.copy() for chunk in _chunks(array)])
         low, high = statistics.minimum, statistics.maximum
@@ -130,9 +114,23 @@ def _above(chunk: Array, low: float) -> Array:
     return (chunk.astype(np.uint64) - np.uint64(int(low) % 2**64)).astype(np.float64)
 
 
-def _moments(chunk: Array, low: float, high: float) -> _Moments:
+def _tally(chunk: Array) -> Tally:
+    trouble = (0, 0, 0)
+    low, high = chunk.min().item(), chunk.max().item()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        nan, above, below = map(np.count_nonzero, (np.isnan(chunk), chunk == np.inf, chunk == -np.inf))
+        trouble, chunk = (int(nan), int(above), int(below)), chunk[np.isfinite(chunk)]
+        if not chunk.size:
+            return Tally(*trouble)
+        low, high = chunk.min().item(), chunk.max().item()
+    zeros = int(np.count_nonzero(chunk == 0)) if low <= 0 <= high else 0
+    return Tally(*trouble, zeros, chunk.size, low, high, *_moments(chunk, low, high))
+
+
+def _moments(chunk: Array, low: float, high: float) -> tuple[float, float, float]:
+    """A base, the mean above it, and the deviation."""
     if low == high:
-        return _Moments(chunk.size, low, 0.0, 0.0)
+        return low, 0.0, 0.0
     base = low if isinstance(low, int) else 0
     values = _above(chunk, low) if isinstance(low, int) else chunk.astype(np.float64)
     largest = max(abs(low), abs(high))
@@ -143,14 +141,14 @@ def _moments(chunk: Array, low: float, high: float) -> _Moments:
     values -= mean
     # einsum, unlike dot, never wakes the BLAS threads.
     deviation = math.sqrt(np.einsum("i,i", values, values) / values.size)
-    return _Moments(chunk.size, base, mean * scale, deviation * scale)
+    return base, mean * scale, deviation * scale
 
 
-def _pool(moments: list[_Moments]) -> tuple[float, float]:
+def _pool(moments: list[Tally]) -> tuple[float, float]:
     if not moments:
         return math.nan, math.nan
     base = moments[0].base if isinstance(moments[0].base, int) else 0
-    rows = [(each.size, each.base - base + each.mean, each.deviation) for each in moments]
+    rows = [(each.finite, each.base - base + each.mean, each.deviation) for each in moments]
     sizes, means, deviations = np.array(rows, np.float64).T
     scale = max(np.abs(means).max(), deviations.max()) or 1.0
     weights, means, deviations = sizes / sizes.sum(), means / scale, deviations / scale

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.device import Elements, OnDevice
+from tensordbg.tensors.lazy import np
 from tensordbg.tensors.statistics import Statistics, histogram, kind_of, measure
 from tensordbg.tensors.view import TensorView
 
@@ -20,12 +21,12 @@ def summary(view: TensorView) -> str:
     words = [str(view.spec), view.note]
     if view.elements is not None:
         words += _describe_elements(view, view.elements)
-    return " ".join(word for word in [*words, view.device] if word)
+    return " ".join(word for word in [*words, view.device, view.remark and f"({view.remark})"] if word)
 
 
 def copied_text(view: TensorView) -> str:
     """For the clipboard: the elements themselves, all of them unless there are very many."""
-    if view.elements is None or view.parts:
+    if view.elements is None or view.parts or isinstance(view.elements, OnDevice):
         return summary(view)
     return np.array2string(view.elements, separator=", ", threshold=_MOST_COPIED, floatmode="unique")
 
@@ -41,7 +42,7 @@ def element_text(value: Any) -> str:
     return text if len(text) <= _LONGEST_ELEMENT else text[: _LONGEST_ELEMENT - 1] + "…"
 
 
-def _describe_elements(view: TensorView, elements: Array) -> list[str]:
+def _describe_elements(view: TensorView, elements: Elements) -> list[str]:
     if not elements.size:
         return ["" if view.parts else "empty"]
     if elements.size > MOST_ELEMENTS:
@@ -53,7 +54,7 @@ def _describe_elements(view: TensorView, elements: Array) -> list[str]:
         values = _nested_text(view.nested() if view.nested else elements)
         return [values] if elements.ndim == 0 else [*trouble, values]
     if statistics is None:
-        return [f"[{', '.join(element_text(value) for value in elements.flat[:3])}, …]"]
+        return [f"[{', '.join(element_text(value) for value in np.asarray(elements).flat[:3])}, …]"]
     if kind == "bool":
         return [f"{statistics.size - statistics.zeros} true, {statistics.zeros} false"]
     return trouble + _distribution(elements, statistics, "|z|" if kind == "complex" else "")
@@ -68,7 +69,7 @@ def _trouble(statistics: Statistics, signed: bool) -> list[str]:
     return [f"{count} {name}" for name, count in counts.items() if count]
 
 
-def _distribution(elements: Array, statistics: Statistics, subject: str) -> list[str]:
+def _distribution(elements: Elements, statistics: Statistics, subject: str) -> list[str]:
     low, high = statistics.minimum, statistics.maximum
     if not statistics.finite:
         return []

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tensordbg.tensors.device import Elements, OnDevice
 from tensordbg.tensors.lazy import Array, np
 
 # None is an unknown rank, or an unknown or ragged dimension.
@@ -32,7 +33,7 @@ class Spec:
 class TensorView:
     spec: Spec
     # The stored elements: all of a dense tensor, the values of a sparse or ragged one.
-    elements: Array | None = None
+    elements: "Elements | None" = None
     # Follows the shape: the layout, or why there are no elements.
     note: str = ""
     # Empty for the CPU.
@@ -41,13 +42,27 @@ class TensorView:
     parts: Mapping[str, object] = field(default_factory=dict)
     # A ragged tensor as nested lists.
     nested: Callable[[], object] | None = None
+    # Ends the summary: which axes `vmap` added, and the iteration.
+    remark: str = ""
+    # Of a parameter.
+    gradient: object = None
+
+
+def mapped_remark(batch_axes: Sequence[int]) -> str:
+    """From the axis of each `vmap`, outermost first. Each counts without the axes of the outer ones."""
+    axes: list[int] = []
+    for axis in batch_axes:
+        axes.append([n for n in range(axis + len(axes) + 1) if n not in axes][axis])
+    return f"vmap {'axes' if len(axes) > 1 else 'axis'} {' and '.join(map(str, axes))}" if axes else ""
 
 
 def is_array_type(kind: type) -> bool:
-    return "numpy" in sys.modules and issubclass(kind, np.ndarray)
+    return kind is OnDevice or ("numpy" in sys.modules and issubclass(kind, np.ndarray))
 
 
-def view_of_array(array: Array, dtype: str = "", device: str = "") -> TensorView:
+def view_of_array(array: Elements, dtype: str = "", device: str = "") -> TensorView:
+    if isinstance(array, OnDevice):
+        return TensorView(Spec(array.dtype, array.shape), array, device=device)
     spec = Spec(dtype or _dtype_name(array), array.shape)
     # np.ma is itself imported lazily, so a masked array proves that it is loaded.
     if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):

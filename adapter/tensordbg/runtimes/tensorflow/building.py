@@ -11,10 +11,9 @@ from tensorflow.python.framework import func_graph
 from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import Failure
+from tensordbg.engine.failures import failure_while_building
 from tensordbg.engine.origins import Mark
-from tensordbg.graph.node import Node, Origin, Program
-from tensordbg.graph.run import NOT_COMPUTED, Activation, Tensor
+from tensordbg.graph.node import Origin
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import ops, records
 from tensordbg.runtimes.tensorflow.records import FunctionRecord, building
@@ -103,17 +102,9 @@ def _note_function(engine: Engine, function: Any, graph: Any) -> None:
 
 def _note_failure(engine: Engine, error: ValueError, op_type: str, inputs: Sequence[Any]) -> None:
     """An op whose inputs' shapes do not fit fails before there is a node, let alone a run."""
-    graph, thread = engine.new_graph_number(), engine.thread
-    activation = Activation(graph)
-    watch = engine.watch(0, Program("a graph that is being built", []), {})
-    operands = []
-    for tensor in inputs:
-        origin = records.origin_of(engine, tensor.op)
-        specs = map(ops.spec_of, tensor.op.outputs)
-        outputs = [Tensor(f"{origin.key[1]}:{i}", s, absence=NOT_COMPUTED) for i, s in enumerate(specs)]
-        watch.record(Node(origin), activation, (), outputs)
-        operands.append(outputs[tensor.value_index])
-    stack = tuple(engine.origins.capture().stack)
-    node = Node(Origin((graph, op_type), op_type, stack, thread.pass_, thread.forward))
-    remark = "The graph was still being built, so the inputs have shapes but no values."
-    Failure(watch, watch.record_failure(node, activation, operands), remark).attach(error)
+    thread, stack = engine.thread, tuple(engine.origins.capture().stack)
+    failed = Origin((engine.new_graph_number(), op_type), op_type, stack, thread.pass_, thread.forward)
+    given = [
+        (records.origin_of(engine, t.op), [*map(ops.spec_of, t.op.outputs)], t.value_index) for t in inputs
+    ]
+    failure_while_building(engine, failed, given).attach(error)

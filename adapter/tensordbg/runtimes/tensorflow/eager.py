@@ -58,7 +58,7 @@ def install(engine: Engine) -> None:
         if handles and not outputs:
             dtype = dtypes.as_dtype(named.get("dtype", named.get("T")))
             outputs = [interpreter.read_variable(handles[0], dtype.as_datatype_enum)]
-        results = [(ops.spec_of(output), output) for output in outputs or ()]
+        results = [Tensor("", ops.spec_of(output), output) for output in outputs or ()]
         watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
 
     def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
@@ -99,22 +99,6 @@ def install(engine: Engine) -> None:
 
     engine.on_rearm.append(rearm)
     rearm()
-
-
-def report_call(
-    engine: Engine, function: str, run: int, inputs: Sequence[Any], outputs: Sequence[Any]
-) -> None:
-    """To a breakpoint on the eager line that calls it, a compiled function is one node."""
-    if not any(point.is_node_only for point in engine.armed.by_line):
-        return
-    watch = engine.eager_run()
-    attempt = watch.begin("PartitionedCall", None)
-    if watch.has_line_breakpoint(attempt):
-        if not watch.run.executions:
-            watch.run.number = run
-        attempt.node.attributes = lambda: {"f": function}
-        operands = _operands(watch, "PartitionedCall", inputs)
-        watch.finish(attempt, operands, [(ops.spec_of(output), output) for output in outputs], ())
 
 
 def _note_failure(engine: Engine, error: Any, caller: FrameType) -> None:

@@ -12,11 +12,13 @@ import tensorflow as tf
 from tensorflow.python.client.session import SessionInterface
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops as tf_ops
+from tensorflow.python.util import nest
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.ports import Compound
+from tensordbg.engine.ports import Compound, Framework, Model
 from tensordbg.graph.node import Symbol
 from tensordbg.runtimes.tensorflow import ops, records, sessions
+from tensordbg.tensors.device import Library
 from tensordbg.tensors.view import Spec, TensorView, view_of_array
 
 _COMPOSITES = (tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)
@@ -29,7 +31,16 @@ _COMPAT_ADVICE = (
 )
 
 
-class TensorFlow:
+LIBRARY = Library(
+    tf.experimental.numpy,
+    # Unlike numpy(), this does not copy what is on the host already.
+    to_host=lambda tensor: np.asarray(tensor._numpy()),
+    widen=lambda tensor, kind: tf.cast(tensor, f"{kind}64"),
+    gather=lambda tensor, indices: tf.gather_nd(tensor, np.stack(indices, axis=-1)),
+)
+
+
+class TensorFlow(Framework):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
@@ -62,6 +73,12 @@ class TensorFlow:
         symbols = tuple(records.symbol_of(self._engine, part) for part in parts)
         return Compound(symbols[0].name, _composite_spec(tensor), symbols, assemble)
 
+    def is_model_type(self, kind: type) -> bool:
+        return issubclass(kind, tf.Module)
+
+    def model(self, value: Any) -> Model:
+        return Model(type(value).__name__, public_parts(value, (tf.Module, tf.Variable)))
+
     def is_symbolic(self, value: object) -> bool:
         kind = type(value)
         if issubclass(kind, tf.Variable):
@@ -72,8 +89,8 @@ class TensorFlow:
     def is_building(self) -> bool:
         return not context.executing_eagerly() and not records.building.is_for_dataset
 
-    def makes_nodes(self, callee: object) -> bool:
-        module = getattr(callee, "__module__", None) if callable(callee) else None
+    def makes_nodes(self, used: object) -> bool:
+        module = getattr(used, "__module__", None) if callable(used) else None
         return self.is_building() and isinstance(module, str) and module.startswith(_OP_MODULES)
 
     def runs_graphs(self, value: object) -> bool:
@@ -114,6 +131,16 @@ class TensorFlow:
         return TensorView(spec, note=value) if isinstance(value, str) else view_of_array(value, spec.dtype)
 
 
+def public_parts(model: object, kinds: tuple[type, ...]) -> dict[str, object]:
+    """The attributes that hold layers or variables, also within lists and dicts."""
+    parts: dict[str, object] = {}
+    for name, value in vars(model).items():
+        for path, leaf in nest.flatten_with_tuple_paths(value) if not name.startswith("_") else ():
+            if isinstance(leaf, kinds):
+                parts[f".{name}" + "".join(f"[{key!r}]" for key in path)] = leaf
+    return parts
+
+
 def _is_graph_variable(variable: Any) -> bool:
     """One whose value lives in a session."""
     holder = getattr(variable, "_handle", None)
@@ -125,8 +152,9 @@ def _view_dense(tensor: Any) -> TensorView:
     if ops.is_opaque(tensor.dtype):
         return TensorView(spec, note="opaque")
     device = tensor.device.rpartition("/device:")[2]
-    # Unlike numpy(), this does not copy.
-    return view_of_array(np.asarray(tensor._numpy()), spec.dtype, "" if device == "CPU:0" else device)
+    if device.startswith("CPU"):
+        return view_of_array(LIBRARY.to_host(tensor), spec.dtype, "" if device == "CPU:0" else device)
+    return view_of_array(LIBRARY.elements(tensor, spec.dtype), spec.dtype, device)
 
 
 def _composite_spec(tensor: Any) -> Spec:

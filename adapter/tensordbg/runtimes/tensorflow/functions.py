@@ -15,7 +15,7 @@ from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.tensorflow import eager, kernels, ops, records, replay
+from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
 from tensordbg.runtimes.tensorflow.interpreter import Interpreter, can_interpret
 from tensordbg.runtimes.tensorflow.streams import Streams
@@ -151,7 +151,8 @@ def install(engine: Engine) -> None:
                 guard.call(calls.explain, error, name, number, tensor_inputs)
                 raise
         if engine.needs_eager_nodes and number:
-            guard.call(eager.report_call, engine, _title(name.decode()), number, tensor_inputs, outputs or ())
+            given, returned = ([(ops.spec_of(v), v) for v in each] for each in (tensor_inputs, outputs or ()))
+            guard.call(engine.report_call, number, "PartitionedCall", _title(name.decode()), given, returned)
         return outputs
 
     @replaces(pywrap_tfe, "TFE_ContextClearCaches")

@@ -4,7 +4,6 @@ import inspect
 import sys
 import threading
 import weakref
-from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import Any
 
@@ -15,10 +14,12 @@ from tensorflow.python.eager import context, record
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
+from tensordbg.engine.ports import Framework, Model
 from tensordbg.engine.positions import Owner
 from tensordbg.graph.site import Place
 from tensordbg.runtimes.patching import mark_pass, replaces
 from tensordbg.runtimes.tensorflow import gradients
+from tensordbg.runtimes.tensorflow.framework import TensorFlow, public_parts
 from tensordbg.tensors.view import Spec, TensorView
 
 # By the identity of a layer, or of one call in a functional model: the user's line that made it.
@@ -32,8 +33,7 @@ class _Calls(threading.local):
 def install(engine: Engine) -> None:
     if keras.backend.backend() != "tensorflow":
         return
-    tensorflow = next(iter(engine.frameworks))
-    engine.frameworks.add(Keras(tensorflow))
+    engine.frameworks.add(Keras(TensorFlow(engine)))
     mark_pass(engine, base_optimizer.BaseOptimizer, "apply", "update", lambda: gradients.end_step(engine))
     _follow_declarations(engine)
     _follow_calls(engine)
@@ -107,10 +107,10 @@ def _is_inference(arguments: Any) -> bool:
     return not any(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(arguments))
 
 
-class Keras:
+class Keras(Framework):
     """Keras's variables wrap TensorFlow's; its tensors only describe how a model is wired."""
 
-    def __init__(self, tensorflow: Any) -> None:
+    def __init__(self, tensorflow: TensorFlow) -> None:
         self._tensorflow = tensorflow
 
     def is_tensor_type(self, kind: type) -> bool:
@@ -120,10 +120,25 @@ class Keras:
         if getattr(tensor, "_value", None) is None:
             note = "symbolic" if isinstance(tensor, keras.KerasTensor) else "variable, not initialized"
             return TensorView(Spec(tensor.dtype, tuple(tensor.shape)), note=note)
-        return self._tensorflow.view(tensor._value)  # type: ignore[no-any-return]
+        return self._tensorflow.view(tensor._value)
 
-    def symbol(self, tensor: object) -> None:
-        return None
+    def is_model_type(self, kind: type) -> bool:
+        return issubclass(kind, keras.Layer)
+
+    def model(self, value: Any) -> Model:
+        if isinstance(value, keras.Model):
+            layers = {f".get_layer({layer.name!r})": layer for layer in value.layers}
+        else:
+            layers = public_parts(value, (keras.Layer,))
+        own = [*value._trainable_variables, *value._non_trainable_variables]
+        indices = {id(weight): index for index, weight in enumerate(value.weights)}
+        weights = {
+            f".{w.name}"
+            if vars(value).get(w.name, vars(value).get(f"_{w.name}")) is w
+            else f".weights[{indices[id(w)]}]": w
+            for w in own
+        }
+        return Model(f"{type(value).__name__} {value.name!r}", layers | weights)
 
     def is_symbolic(self, value: object) -> bool:
         kind = type(value)
@@ -131,25 +146,13 @@ class Keras:
             issubclass(kind, keras.Variable) and self._tensorflow.is_building()
         )
 
-    def is_building(self) -> bool:
-        return False
-
-    def makes_nodes(self, callee: object) -> bool:
-        is_layer = isinstance(callee, type) and issubclass(callee, keras.Layer)
+    def makes_nodes(self, used: object) -> bool:
+        is_layer = isinstance(used, type) and issubclass(used, keras.Layer)
         return (
             is_layer
-            and callee.__module__.startswith("keras.src.layers")
-            and callee is not keras.layers.InputLayer
+            and used.__module__.startswith("keras.src.layers")
+            and used is not keras.layers.InputLayer
         )
-
-    def runs_graphs(self, value: object) -> bool:
-        return False
 
     def variable(self, value: object) -> object | None:
         return self._tensorflow.variable(value._value) if isinstance(value, keras.Variable) else None
-
-    def inspecting(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def explain(self, error: BaseException) -> None:
-        return None

@@ -1,0 +1,40 @@
+"""Names for the nodes of frameworks that give them none: `<module path or function>/<op>`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tensordbg.engine.sources import statement_of
+from tensordbg.graph.node import Origin, Pass
+from tensordbg.graph.site import Place, Role
+
+_GRADIENTS = "gradients/"
+
+
+def node_name(op: str, scope: str, pass_: Pass, forward: Origin | None) -> str:
+    if pass_ == "backward":
+        scope = _GRADIENTS + (forward.key[1].removeprefix(_GRADIENTS) if forward else scope)
+    elif pass_ == "update":
+        scope = "optimizer"
+    return "/".join(filter(None, [scope.rstrip("/"), op]))
+
+
+def function_scope(stack: Sequence[Place]) -> str:
+    """The user's innermost function. A lambda or a comprehension counts as the function that it is in."""
+    site = next((place for place in stack if place.role is Role.USER), None)
+    statement = site and statement_of(site.span)
+    return statement.scope.name if statement and statement.scope.parent else ""
+
+
+class Repeats:
+    """Tells apart the nodes of one run that have the same name."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def unique(self, name: str) -> str:
+        candidate = name
+        while self._counts[candidate]:
+            candidate = f"{name}_{self._counts[name]}"
+            self._counts[name] += 1
+        self._counts[candidate] = 1
+        return candidate

@@ -1,0 +1,111 @@
+"""Tags each primitive that the script calls while it is traced. Never changes what is traced."""
+
+import functools
+import gc
+import inspect
+import sys
+from types import FrameType
+from typing import Any
+
+from jax._src import core, source_info_util
+from jax._src.interpreters import ad, partial_eval
+
+from tensordbg.engine import naming
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.origins import Mark, running_frames
+from tensordbg.engine.positions import Owner
+from tensordbg.runtimes.jax import aliases, modules, ops, tags
+from tensordbg.runtimes.patching import replaces
+
+_BOUNDARY = Mark(is_boundary=True)
+# The first is in a cache that does not say what it wraps.
+_TRACES = [
+    next(
+        f
+        for f in gc.get_referents(partial_eval.trace_to_jaxpr)
+        if getattr(f, "__name__", "") == "trace_to_jaxpr"
+    ).__code__,
+    inspect.unwrap(partial_eval.trace_to_jaxpr_dynamic).__code__,
+]
+# Beneath these, JAX binds primitives of its own accord.
+_MACHINERY = frozenset(
+    map(id, [*_TRACES, *(f.__code__ for f in (core.Primitive.bind, core.eval_jaxpr, ad.backward_pass3))])
+)
+
+
+def is_outside_jax(engine: Engine, frame: FrameType) -> bool:
+    owner = engine.positions.owner(frame.f_code.co_filename)
+    return owner is Owner.USER or (
+        owner is Owner.LIBRARY and not _is_standard(frame.f_globals.get("__name__"))
+    )
+
+
+@functools.cache
+def _is_standard(module: object) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
+def install(engine: Engine) -> None:
+    bind, transpose = core.Primitive.bind, ad.backward_pass3
+    guard, thread, context = engine.build_guard, engine.thread, core.trace_ctx
+    for code in _TRACES:
+        engine.origins.mark(code, lambda frame: _BOUNDARY)
+
+    @replaces(core.Primitive, "bind")
+    def bind_tagged(self: Any, *args: Any, **params: Any) -> Any:
+        is_plain = context.trace is core.eval_trace or thread.is_looking
+        call = None if is_plain else guard.call(_new_call, engine, self, params)
+        if call is None:
+            return bind(self, *args, **params)
+        with tags.tagged(call):
+            results = bind(self, *args, **params)
+        guard.call(_note_results, engine, call, results if self.multiple_results else [results])
+        return results
+
+    @replaces(ad, "backward_pass3")
+    def transpose_tagged(*args: Any, **kwargs: Any) -> None:
+        stack = guard.call(lambda: tuple(engine.origins.capture().stack)) if aliases.is_staging() else None
+        with tags.tagged(tags.Backward(stack or ())):
+            transpose(*args, **kwargs)
+
+    def after_frames_return(owner: Any, name: str) -> None:
+        original = getattr(owner, name)
+
+        @replaces(owner, name)
+        def close_frames_first(*args: Any, **kwargs: Any) -> Any:
+            if engine.origins.moments.holds_frames:
+                guard.call(engine.origins.end_trace)
+            return original(*args, **kwargs)
+
+    # What the function's last statement assigned has to be marked before its jaxpr is transformed.
+    after_frames_return(partial_eval.JaxprStackFrame, "to_jaxpr")
+    after_frames_return(core, "maybe_find_leaked_tracers")
+
+
+def _new_call(engine: Engine, primitive: Any, params: dict[str, Any]) -> tags.Call | None:
+    is_staged = aliases.is_staging()
+    if not (is_staged or engine.needs_eager_nodes):
+        return None
+    for frame in running_frames(sys._getframe()):
+        if id(frame.f_code) in _MACHINERY:
+            return None
+        if is_outside_jax(engine, frame):
+            break
+    names, call = source_info_util.current_name_stack(), tags.Call(primitive, ops.op_name(primitive, params))
+    call.around = tags.calls_in(names)
+    if tags.backward_in(names):
+        call.pass_ = "backward"
+    elif modules.is_in_optimizer():
+        call.pass_ = "update"
+    if primitive.name == "jit":
+        call.result_count = len(params["jaxpr"].out_avals)
+    if is_staged:
+        call.stack = tuple(engine.origins.capture().stack)
+        call.scope = modules.module_path() or naming.function_scope(call.stack)
+    return call
+
+
+def _note_results(engine: Engine, call: tags.Call, results: Any) -> None:
+    symbols = [symbol for result in results if (symbol := aliases.symbol_of(result, result_of=call))]
+    if symbols or not results:
+        engine.note_graph_code(call.stack, [symbol.node for symbol in symbols])

@@ -1,0 +1,192 @@
+"""Sees each call of anything jitted, which includes every eager op.
+
+A call that JAX has seen before takes a path in C++ that passes by all Python. That path is closed to a
+function for as long as its nodes are wanted. Runs that take it are counted just after they start.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src import api, core, pjit, stages, tree_util
+from jax._src.lib import _jax
+
+from tensordbg.engine.engine import Engine
+from tensordbg.graph.site import Role
+from tensordbg.runtimes.jax import eager, ops, programs
+from tensordbg.runtimes.jax.functions import Function
+from tensordbg.runtimes.patching import replaces
+
+Params = dict[str, Any]
+_PARAMS = "_tensordbg_params"
+
+
+class _Thread(threading.local):
+    is_in_call = False
+
+
+class _Dispatcher:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._thread = _Thread()
+        self.guard = engine.guard("stepping through jax.jit")
+        self._is_run: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
+
+    def is_run(self, params: Params) -> bool:
+        """Not for the functions of `jnp`, nor for a library's small helpers, which ask to be inlined."""
+        jaxpr = params["jaxpr"]
+        known = self._is_run.get(jaxpr)
+        if known is None:
+            known = self._is_run[jaxpr] = any(
+                not params["inline"] or any(place.role is Role.USER for place in call.stack)
+                for call in programs.calls_within(jaxpr)
+            )
+        return known
+
+    def call(self, params: Params, arguments: Sequence[Any], native: Callable[[], Any]) -> tuple[Any, bool]:
+        """The results, and whether such a call has to be seen the next time too."""
+        engine = self._engine
+        if engine.thread.is_looking or self._thread.is_in_call:
+            # A call by a watch must not open the fast path for the script's.
+            return native(), engine.is_armed
+        self._thread.is_in_call = True
+        try:
+            if self.guard.call(self.is_run, params):
+                return self._call_as_run(params, arguments, native)
+            if engine.needs_eager_nodes:
+                return eager.call_as_node(engine, self.guard, params, arguments, native), True
+            return native(), False
+        finally:
+            self._thread.is_in_call = False
+
+    def _call_as_run(
+        self, params: Params, arguments: Sequence[Any], native: Callable[[], Any]
+    ) -> tuple[Any, bool]:
+        engine = self._engine
+        number = engine.start_run()
+        function = self.guard.call(self._function_to_step, params, arguments) if engine.is_armed else None
+        if function is None:
+            results = native()
+        else:
+            watch = function.watch(number, arguments)
+            if function.is_shadowed:
+                function.show(watch, arguments)
+            results = native() if function.is_shadowed else function.run(watch, arguments, params)
+            engine.end_run(watch)
+            watch.retention.release()
+        if engine.needs_eager_nodes:
+            given, returned = ([(ops.spec_of_value(v), v) for v in each] for each in (arguments, results))
+            self.guard.call(engine.report_call, number, params["name"], params["name"], given, returned)
+        return results, function is not None or engine.needs_eager_nodes
+
+    def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
+        jaxpr = params["jaxpr"]
+        function = self._functions.get(jaxpr) or self._functions.setdefault(
+            jaxpr, Function(self._engine, params)
+        )
+        return function if function.needs_nodes(arguments) else None
+
+
+def install(engine: Engine) -> None:
+    dispatcher = _Dispatcher(engine)
+    run_python, run_bound = pjit._run_python_pjit, pjit.jit_p.impl
+    # The identities of the functions whose calls are runs.
+    counted: set[int] = set()
+
+    @replaces(pjit, "_run_python_pjit")
+    def run_called(p: Any, args_flat: Any, fun: Any, args: Any, kwargs: Any) -> Any:
+        if not core.trace_state_clean() or p.params["jaxpr"].jaxpr.is_high:
+            return run_python(p, args_flat, fun, args, kwargs)
+        if id(fun) not in counted and dispatcher.guard.call(dispatcher.is_run, p.params):
+            counted.add(id(fun))
+            weakref.finalize(fun, counted.discard, id(fun))
+        outcomes = []
+
+        def native() -> Any:
+            outcomes.append(run_python(p, args_flat, fun, args, kwargs))
+            return outcomes[0][1]
+
+        flat, is_wanted_again = dispatcher.call(p.params, args_flat, native)
+        if outcomes and not is_wanted_again:
+            return outcomes[0]
+        # With no executable, JAX has nothing to put on the fast path.
+        return (
+            tree_util.tree_unflatten(p.out_tree, flat),
+            flat,
+            p.out_tree,
+            args_flat,
+            p.params["jaxpr"],
+            None,
+            None,
+            [],
+        )
+
+    def run_as_primitive(*args: Any, **params: Any) -> Any:
+        return dispatcher.call(params, args, functools.partial(run_bound, *args, **params))[0]
+
+    def count_run(function: Any, *_: object) -> None:
+        if id(function.__dict__.get("_fun")) in counted and not engine.thread.is_looking:
+            engine.start_run()
+
+    def close_fast_paths() -> None:
+        if engine.is_armed:
+            _jax.PjitFunctionCache.clear_all()
+
+    pjit.jit_p.def_impl(run_as_primitive)
+    api._post_hook_state = _PostHook(api._post_hook_state, count_run)
+    engine.on_rearm.append(close_fast_paths)
+    _follow_ahead_of_time(dispatcher)
+
+
+class _PostHook:
+    """JAX has one hook after each call on the fast path, which `jax_debug_nans` sets and clears."""
+
+    def __init__(self, setting: Any, ours: Callable[..., None]) -> None:
+        self._setting = setting
+        self._ours = ours
+        self.set_global(setting.value)
+
+    def set_global(self, theirs: Callable[..., None] | None) -> None:
+        self._setting.set_global(self._with(theirs))
+
+    def set_local(self, theirs: Callable[..., None] | None) -> None:
+        self._setting.set_local(self._with(theirs))
+
+    def _with(self, theirs: Callable[..., None] | None) -> Callable[..., None]:
+        def both(*args: Any) -> None:
+            self._ours(*args)
+            if theirs:
+                theirs(*args)
+
+        return both if theirs else self._ours
+
+
+def _follow_ahead_of_time(dispatcher: _Dispatcher) -> None:
+    """`.lower().compile()` gives an executable, which has no jaxpr unless we hand that on."""
+    lower, compile_, call = stages.Traced.lower, stages.Lowered.compile, stages.Compiled.__call__
+
+    @replaces(stages.Traced, "lower")
+    def lower_and_note(self: Any, *args: Any, **kwargs: Any) -> Any:
+        lowered = lower(self, *args, **kwargs)
+        if not (self._consts or self.jaxpr.is_high):
+            setattr(lowered, _PARAMS, self._params)
+        return lowered
+
+    @replaces(stages.Lowered, "compile")
+    def compile_and_note(self: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = compile_(self, *args, **kwargs)
+        setattr(compiled, _PARAMS, getattr(self, _PARAMS, None))
+        return compiled
+
+    @replaces(stages.Compiled, "__call__")
+    def call_as_run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        params, (flat, structure) = getattr(self, _PARAMS, None), tree_util.tree_flatten((args, kwargs))
+        if not params or structure != self.in_tree or not core.trace_state_clean():
+            return call(self, *args, **kwargs)
+        results, _ = dispatcher.call(
+            params, flat, lambda: self.out_tree.flatten_up_to(call(self, *args, **kwargs))
+        )
+        return tree_util.tree_unflatten(self.out_tree, results)

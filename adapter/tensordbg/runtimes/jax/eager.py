@@ -1,0 +1,96 @@
+"""Eager ops as nodes: each is one call of a small jitted function. And where eager runs end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src import core, pjit, source_info_util
+from jax._src.interpreters import ad
+
+from tensordbg.engine.eager import Attempt, EagerWatch
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.faults import Guard
+from tensordbg.graph.node import Origin, Pass
+from tensordbg.graph.run import Tensor
+from tensordbg.runtimes.jax import aliases, modules, ops, tags
+from tensordbg.runtimes.patching import replaces
+
+
+def call_as_node(
+    engine: Engine, guard: Guard, params: dict[str, Any], arguments: Sequence[Any], native: Callable[[], Any]
+) -> Any:
+    begun = guard.call(_begin, engine, params)
+    results = native()
+    if begun:
+        guard.call(_finish, *begun, arguments, results)
+    return results
+
+
+def _scope() -> str:
+    return "/".join(tags.scopes_in(source_info_util.current_name_stack())) or modules.module_path()
+
+
+def operands(watch: EagerWatch, values: Sequence[Any]) -> list[Tensor]:
+    return [watch.tensor(f"input {n}", ops.spec_of_value(value), value) for n, value in enumerate(values)]
+
+
+def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt, int | None]:
+    names, equations = source_info_util.current_name_stack(), params["jaxpr"].eqns
+    watch, path, op = engine.eager_run(), tags.calls_in(names), ops.op_name(pjit.jit_p, params)
+    call = path[-1] if path else None
+    # Under `grad`, one jitted function gives both the result and what its derivative will need.
+    count = call.result_count if call and path not in watch.notes else None
+    pass_, forward = _classify(watch, names, path)
+    capture, traced = engine.origins.capture(), tags.stack_of(path)
+    if traced and pass_ != "backward":
+        # JAX is evaluating a jaxpr here and now, as it does for `remat`.
+        capture.stack[:0], capture.graph_depth = traced, len(traced)
+        aliases.name_evaluated(watch)
+    with engine.in_pass(pass_, forward):
+        op = call.op if call and count and pass_ != "backward" else op
+        attempt = watch.begin(op, capture=capture, scope=_scope() or (call.scope if call else ""))
+    attempt.node.attributes = lambda: ops.attributes(equations[-1].params) if len(equations) == 1 else {}
+    if call and pass_ != "backward":
+        # The result of a custom derivative's forward function is that of the call around it.
+        for each in (call, *call.around):
+            each.origin = attempt.node.origin
+        # `vmap` may move an axis first.
+        if op == call.op or not tags.has_transform(names, "vmap"):
+            watch.notes[path] = attempt.node.origin
+    return watch, attempt, count if pass_ != "backward" else None
+
+
+def _classify(watch: EagerWatch, names: Any, path: tuple[tags.Call, ...]) -> tuple[Pass, Origin | None]:
+    if tags.backward_in(names):
+        path = (path and path[-1].forward) or path
+        return "backward", watch.notes.get(path) or (path[-1].origin if path else None)
+    # What a call runs after its result is for its derivative.
+    if path in watch.notes and tags.has_transform(names, "jvp"):
+        return "backward", watch.notes[path]
+    return "update" if modules.is_in_optimizer() else "forward", None
+
+
+def _finish(
+    watch: EagerWatch, attempt: Attempt, count: int | None, arguments: Sequence[Any], results: Sequence[Any]
+) -> None:
+    written = [ops.variable_of(arguments[0])] if attempt.node.op in ops.WRITES else []
+    with watch.engine.looking():
+        values = [arguments[0][...]] if written else results[:count]
+    outputs = [Tensor("", ops.spec_of_value(value), value) for value in values]
+    watch.finish(attempt, operands(watch, arguments), outputs, written)
+
+
+def is_outermost(engine: Engine) -> bool:
+    return bool(core.trace_state_clean()) and not engine.thread.is_looking
+
+
+def install(engine: Engine) -> None:
+    linearize, thread = ad.linearize, engine.thread
+
+    @replaces(ad, "linearize")
+    def linearize_in_run(*args: Any, **kwargs: Any) -> Any:
+        """Without an optimizer, a step is a gradient and what follows it; the next gradient ends it."""
+        if is_outermost(engine) and not tags.calls_in(source_info_util.current_name_stack()):
+            if thread.is_mid_run:
+                engine.end_eager_run()
+            thread.is_mid_run = True
+        return linearize(*args, **kwargs)

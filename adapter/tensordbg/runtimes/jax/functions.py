@@ -1,0 +1,69 @@
+"""Each outermost call of a jitted function is a run: compiled as ever, or first shown node by node."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax._src import core, sharding_impls
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.watch import Watch
+from tensordbg.graph.node import Program
+from tensordbg.runtimes.jax import ops, programs
+from tensordbg.runtimes.jax.interpreter import Interpreter
+
+
+class Function:
+    """What has been worked out about one outermost jaxpr."""
+
+    def __init__(self, engine: Engine, params: dict[str, Any]) -> None:
+        self._engine = engine
+        self._name = params["name"]
+        self._body, self._arguments = programs.Reader(engine).read(params["jaxpr"])
+        leaves = [step.equation for step in self._body.walk() if not step.bodies]
+        # Nothing may happen twice, so with an effect that cannot be left out, the stepped run is the run.
+        self.is_shadowed = not any(map(_has_effect, leaves))
+        self._writes = any(each.primitive.name in ops.WRITES for each in leaves)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        bodies = [self._body, *(body for step in self._body.walk() for body in step.bodies)]
+        nodes = [[step.node for step in body.steps] for body in bodies]
+        nodes[0][:0] = self._arguments
+        return self._engine.program(self._name, [(self._name, each) for each in nodes])
+
+    def needs_nodes(self, arguments: Sequence[Any]) -> bool:
+        def may_write(variable: object) -> bool:
+            return self._writes and variable in map(ops.variable_of, (*arguments, *self._body.consts))
+
+        return self._engine.needs_nodes(self.program, may_write)
+
+    def watch(self, number: int, arguments: Sequence[Any]) -> Watch:
+        named = {node.name: value for node, value in zip(self._arguments, arguments, strict=True)}
+        return self._engine.watch(number, self.program, {"arguments": named})
+
+    def show(self, watch: Watch, arguments: Sequence[Any]) -> None:
+        try:
+            Interpreter(watch, is_shadow=True).run(self._body, self._arguments, arguments)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            self._engine.say_once(f"Cannot go on node by node in {self._name}, which runs compiled. {reason}")
+
+    def run(self, watch: Watch, arguments: Sequence[Any], params: dict[str, Any]) -> list[Any]:
+        values = Interpreter(watch, is_shadow=False).run(self._body, self._arguments, arguments)
+        with self._engine.looking():
+            return list(map(_placed, values, params["out_shardings"]))
+
+
+def _has_effect(equation: Any) -> bool:
+    inner = (each for jaxpr in ops.inner_jaxprs(equation.params) for each in ops.all_equations(jaxpr))
+    # A callback that promises to be pure may still print or count.
+    calls_back = any(each.primitive.name == "pure_callback" for each in (equation, *inner))
+    return calls_back or (bool(equation.effects) and equation.primitive.name not in ops.DEBUG_EFFECTS)
+
+
+def _placed(value: Any, sharding: Any) -> Any:
+    if not isinstance(sharding, sharding_impls.UnspecifiedValue):
+        return jax.device_put(value, sharding)
+    return value if isinstance(value, jax.Array | core.Token) else jax.numpy.asarray(value)

@@ -1,0 +1,277 @@
+"""`torch.compile`: a function runs compiled, unless a breakpoint or a step needs its nodes.
+
+Then its Python runs instead. Which lines that has is known from what Dynamo has traced for it.
+"""
+
+import functools
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame as frame_hook
+from torch._dynamo import eval_frame, exc, symbolic_convert, types, utils
+from torch._higher_order_ops.utils import _in_hop_compile
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure, failure_while_building
+from tensordbg.engine.origins import Mark
+from tensordbg.engine.positions import Owner
+from tensordbg.engine.sources import canonical, source_of
+from tensordbg.graph.node import Origin
+from tensordbg.graph.run import Tensor
+from tensordbg.graph.site import Place, Role
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch import mode, ops, runs, tensors
+from tensordbg.runtimes.pytorch.memory import Region, Variable
+from tensordbg.runtimes.pytorch.mode import state
+
+_FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+
+
+class _NodesWanted(BaseException):
+    """Ends a trace. Dynamo would take an `Exception` for a fault of its own."""
+
+
+@dataclass(eq=False)
+class _Function:
+    """What is known of all the compiled forms of one function, or of one class of module."""
+
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    has_optimizer: bool = False
+    # Data breakpoints' variables that it has written.
+    written: list[object] = field(default_factory=list)
+
+    def add(self, code: CodeType) -> None:
+        path = canonical(code.co_filename)
+        self.lines.update((path, line) for _, _, line in code.co_lines() if line)
+        self.names.add(code.co_name)
+        self.has_optimizer |= code.co_name == "step"
+
+
+class _Current(threading.local):
+    function: _Function | None = None
+
+
+class _Calls:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.guard = engine.guard("stepping through torch.compile")
+        self.current = _Current()
+        self._functions: dict[object, _Function] = {}
+
+    def wrap(self, compiled: Any, original: Any, is_inductor: bool) -> Callable[..., Any]:
+        function = self._functions.setdefault(_key(original), _Function())
+
+        @functools.wraps(compiled)
+        def call_as_run(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or state.is_compiled or self._engine.thread.is_looking:
+                return compiled(*args, **kwargs)
+            if _in_hop_compile():
+                return self._call_unseen(compiled, args, kwargs)
+            if state.is_in_graph:
+                return original(*args, **kwargs)
+            state.draws_like_inductor = is_inductor
+            return self.call(function, compiled, original, args, kwargs)
+
+        vars(call_as_run)["_torchdynamo_wrapper_id"] = id(call_as_run)
+        runs.never_compile(call_as_run)
+        return call_as_run
+
+    def call(self, function: _Function, compiled: Any, original: Any, args: Any, kwargs: Any) -> Any:
+        engine, thread = self._engine, self._engine.thread
+        if runs.progress.has_compiled_call:
+            runs.end_run(engine)
+        runs.progress.has_compiled_call, self.current.function = True, function
+        is_mid_run, thread.is_mid_run = thread.is_mid_run, True
+        watched = [p.variable for p in engine.armed.by_data if isinstance(p.variable, Variable)]
+        versions = [each.tensor._version for each in watched]
+        try:
+            if engine.is_armed and self.guard.call(self.needs_nodes, function):
+                self.enter_graph()
+                result = original(*args, **kwargs)
+            else:
+                engine.drop_eager_run()
+                result = self._call_unseen(compiled, args, kwargs)
+            was_stepped = state.is_in_graph
+        finally:
+            self.current.function = None
+            thread.is_mid_run = is_mid_run or (runs.progress.has_optimizer and torch.is_grad_enabled())
+            self._leave_graph()
+        written = [each for each, old in zip(watched, versions, strict=True) if each.tensor._version != old]
+        function.written += written
+        if written and not was_stepped:
+            self.guard.call(self._report_writes, written)
+        if runs.is_inference() and not runs.progress.is_in_module:
+            runs.end_run(engine)
+        return result
+
+    def needs_nodes(self, function: _Function) -> bool:
+        engine, step = self._engine, self._engine.thread.step
+        if step and step.motion != "out":
+            return True
+        running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
+        for point in engine.armed.by_line:
+            line = (canonical(point.path), point.line)
+            if line in function.lines or (point.is_node_only and line in running):
+                return True
+        for name in engine.armed.by_name:
+            # The names of its nodes are known only by running them.
+            is_elsewhere = name.wanted.startswith("optimizer/") and not function.has_optimizer
+            if name.pattern in function.names if name.names_python_function else not is_elsewhere:
+                return True
+        return any(point.variable in function.written for point in engine.armed.by_data)
+
+    def enter_graph(self) -> None:
+        state.is_compiled, state.is_in_graph = False, True
+        self._engine.set_in_graph(True)
+
+    def _leave_graph(self) -> None:
+        if state.is_in_graph:
+            engine, watch, step = self._engine, self._engine.thread.eager, self._engine.thread.step
+            state.is_in_graph = False
+            if watch and step and step.motion == "out":
+                engine.end_run(watch)
+            engine.set_in_graph(False)
+
+    def _call_unseen(self, compiled: Any, args: Any, kwargs: Any) -> Any:
+        if _in_hop_compile() and self._engine.needs_eager_nodes:
+            self._engine.say_once("Cannot stop at the nodes inside torch.cond, flex_attention and the like.")
+        state.is_compiled = True
+        mode.sync()
+        try:
+            return compiled(*args, **kwargs)
+        finally:
+            state.is_compiled = False
+            mode.mend_keys()
+            mode.sync()
+
+    def _report_writes(self, written: list[Variable]) -> None:
+        """The first call that writes a variable has run compiled, and counts as one node."""
+        watch = self._engine.eager_run()
+        with tensors.unseen():
+            outputs = [
+                Tensor("", tensors.spec_of(each.tensor), each.tensor.detach().clone()) for each in written
+            ]
+            regions = [Region.of(each.tensor) for each in written]
+        watch.finish(watch.begin("compiled"), (), outputs, regions)
+
+
+def install(engine: Engine) -> None:
+    calls = _Calls(engine)
+    decorate = eval_frame._TorchDynamoContext.__call__
+    engine.origins.mark(_Calls.call.__code__, lambda frame: Mark(is_graph=True))
+
+    @replaces(eval_frame._TorchDynamoContext, "__call__")
+    def decorate_and_wrap(self: Any, fn: Any) -> Any:
+        compiled = decorate(self, fn)
+        if (
+            not isinstance(self, eval_frame.OptimizeContext)
+            or self.export
+            or type(compiled) is not FunctionType
+        ):
+            return compiled
+        is_inductor = getattr(eval_frame.innermost_backend(self.callback), "_compiler_name", "") == "inductor"
+        return (
+            calls.guard.call(calls.wrap, compiled, vars(compiled)["_torchdynamo_orig_callable"], is_inductor)
+            or compiled
+        )
+
+    _follow_traces(engine, calls)
+    _follow_errors(engine, calls)
+
+
+def _follow_traces(engine: Engine, calls: _Calls) -> None:
+    start_trace, choose_callback = (
+        symbolic_convert.InstructionTranslatorBase.__init__,
+        eval_frame._callback_from_stance,
+    )
+    skip = frame_hook._FrameExecStrategy(frame_hook._FrameAction.SKIP, frame_hook._FrameAction.SKIP)
+
+    @replaces(symbolic_convert.InstructionTranslatorBase, "__init__")
+    def start_and_note(self: Any, *args: Any, **kwargs: Any) -> None:
+        start_trace(self, *args, **kwargs)
+        if (function := calls.current.function) and not _in_hop_compile():
+            calls.guard.call(function.add, self.f_code)
+            if engine.is_armed and calls.guard.call(calls.needs_nodes, function):
+                raise _NodesWanted
+
+    @replaces(eval_frame, "_callback_from_stance")
+    def choose_abandonable_callback(callback: Any) -> Any:
+        chosen = choose_callback(callback)
+        if not chosen or not engine.is_armed or not calls.current.function or _in_hop_compile():
+            return chosen
+
+        def compile_or_abandon(*args: Any, **kwargs: Any) -> Any:
+            try:
+                if not state.is_in_graph:
+                    return chosen(*args, **kwargs)
+            except _NodesWanted:
+                calls.enter_graph()
+                # Or else `fullgraph=True` would complain that nothing was compiled.
+                if frame_hook.set_fullgraph_compiled_frame_count(-1) >= 0:
+                    frame_hook.set_fullgraph_compiled_frame_count(1)
+            return types.ConvertFrameReturn(skip, apply_to_code=False)
+
+        # By this, Dynamo finds what it has compiled before.
+        vars(compile_or_abandon)["_torchdynamo_orig_backend"] = chosen
+        return compile_or_abandon
+
+
+def _follow_errors(engine: Engine, calls: _Calls) -> None:
+    compute_shapes = utils._get_fake_value_impl
+
+    @replaces(utils, "_get_fake_value_impl")
+    def compute_or_note(node: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return compute_shapes(node, *args, **kwargs)
+        except exc.TorchRuntimeError as error:
+            if failure := calls.guard.call(_failure_at, engine, node):
+                failure.attach(error)
+            raise
+
+
+def _failure_at(engine: Engine, failed: Any) -> Failure:
+    graph = engine.new_graph_number()
+
+    def origin(node: Any) -> Origin:
+        op = "argument" if node.op == "placeholder" else getattr(node.target, "__name__", str(node.target))
+        source = getattr(node.meta.get("grapharg"), "source", None)
+        name = (
+            re.sub(r"^\w\['(\w+)'\]|\._(?:modules|parameters|buffers)\['(\w+)'\]", r"\1.\2", source.name)
+            if source
+            else node.name
+        )
+        return Origin(
+            (graph, name.replace("..", ".").strip(".")), op, () if source else _places(engine, node)
+        )
+
+    inputs = [
+        (origin(node), [tensors.spec_of(value)], 0)
+        for node in failed.all_input_nodes
+        for value in ops.tensors_in(node.meta.get("example_value"))
+    ]
+    return failure_while_building(engine, origin(failed), inputs)
+
+
+def _places(engine: Engine, node: Any) -> tuple[Place, ...]:
+    frames = reversed(_FRAME.findall(node.stack_trace or ""))
+    found = (
+        (source_of(path).statement_at(int(line)), name)
+        for path, line, name in frames
+        if engine.positions.owner(path) is Owner.USER
+    )
+    return tuple(Place(statement.span, name, Role.USER) for statement, name in found if statement)
+
+
+def _key(original: Any) -> object:
+    """Dynamo keeps what it has compiled with the code, so a second wrapper of it traces nothing."""
+    cells = getattr(original, "__closure__", None) or ()
+    owner = getattr(original, "__self__", None)
+    if owner is None and original.__code__.co_name == "inner" and cells:
+        owner = cells[0].cell_contents
+    return original.__code__, getattr(owner, "__code__", type(owner))

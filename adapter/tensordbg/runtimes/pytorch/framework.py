@@ -1,0 +1,108 @@
+"""What the engine may ask about PyTorch's objects."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import torch
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure
+from tensordbg.engine.ports import Framework, Model
+from tensordbg.graph.run import Tensor
+from tensordbg.runtimes.pytorch import mode, post_mortem, tensors
+from tensordbg.runtimes.pytorch.memory import Memory, Variable
+from tensordbg.tensors.view import TensorView, mapped_remark
+
+_SEQUENCES = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
+_MAPPINGS = (torch.nn.ModuleDict, torch.nn.ParameterDict)
+
+
+class PyTorch(Framework):
+    is_own_operand = True
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._keeping_values = mode.Mode(mode.run_unseen)
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return issubclass(kind, torch.Tensor)
+
+    def view(self, tensor: Any) -> TensorView:
+        return tensors.view_of(tensor)
+
+    def unwrap(self, tensor: Any) -> object:
+        return tensors.unwrap(tensor)[0]
+
+    def identity(self, tensor: Any) -> Hashable:
+        with tensors.unseen():
+            return tensors.identity(tensors.unwrap(tensor)[0])
+
+    def keep(self, tensor: Any) -> Callable[[], object] | None:
+        watch, (value, axes) = self._engine.thread.eager, tensors.unwrap(tensor)
+        with tensors.unseen():
+            # A parameter shows what it holds now.
+            if watch is None or isinstance(value, torch.nn.Parameter) or not tensors.is_dense(value):
+                return None
+            records = Memory.of(watch)
+            record = records.find("", value)
+        original, memory = weakref.ref(tensor), weakref.ref(records)
+
+        def kept() -> object:
+            if axes:
+                return Tensor(
+                    record.name, record.spec, record.value, record.producer, remark=mapped_remark(axes)
+                )
+            live, records = original(), memory()
+            with tensors.unseen():
+                return live if live is not None and records and records.shares(record, live) else record
+
+        return kept
+
+    def is_model_type(self, kind: type) -> bool:
+        return issubclass(kind, torch.nn.Module)
+
+    def model(self, value: Any) -> Model:
+        own = (*value._modules.items(), *value._parameters.items(), *value._buffers.items())
+        parts = {_path(value, name): part for name, part in own if part is not None}
+        settings = (
+            value.extra_repr() if not value._modules and not isinstance(value, _SEQUENCES + _MAPPINGS) else ""
+        )
+        return Model(value._get_name() + (settings and f"({settings})"), parts)
+
+    def is_building(self) -> bool:
+        return mode.state.is_in_graph
+
+    def makes_nodes(self, used: object) -> bool:
+        if not mode.state.is_in_graph:
+            return False
+        module = getattr(used, "__module__", None) if callable(used) and not isinstance(used, type) else None
+        return isinstance(used, torch.Tensor) or module in ("torch", "torch.nn.functional", "torch._C._nn")
+
+    def variable(self, value: Any) -> object | None:
+        return Variable(value) if isinstance(value, torch.Tensor) else None
+
+    @contextlib.contextmanager
+    def inspecting(self) -> Iterator[None]:
+        devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        with (
+            self._engine.looking(),
+            torch.set_grad_enabled(False),
+            torch._C._DisableFuncTorch(),
+            torch.random.fork_rng(devices),
+            self._keeping_values.on_top(),
+        ):
+            yield
+
+    def post_mortem(self, error: BaseException) -> Failure | None:
+        with self.inspecting():
+            return post_mortem.examine(self._engine, error)
+
+
+def _path(module: Any, name: str) -> str:
+    if isinstance(module, _SEQUENCES) and name.isdigit():
+        return f"[{name}]"
+    if isinstance(module, _MAPPINGS):
+        return f"[{name!r}]"
+    return f".{name}" if name.isidentifier() else f"._modules[{name!r}]"

@@ -1,0 +1,182 @@
+"""Keeps our dispatch mode on each thread for as long as it is wanted, and no longer.
+
+PyTorch takes other paths through some ops while any mode is on, so an idle mode would change results.
+Only a thread itself can change its modes, so each does that at the next of our hooks that it reaches.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import _C
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.origins import running_frames
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch import memory, ops, tensors
+
+Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class State(threading.local):
+    # Our mode was on this thread's stack when that was last looked at.
+    is_on = False
+    is_dispatching = False
+    # Within a call of a compiled function: one that runs compiled, or one that runs for its nodes.
+    is_compiled = False
+    is_in_graph = False
+    draws_like_inductor = False
+    # Autograd's next number when an op was last seen.
+    sequence = 0
+    remover: "_Remover | None" = None
+
+
+state = State()
+
+
+class Mode(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, handle: Handler) -> None:
+        super().__init__()
+        self._handle = handle
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Skipping would import Dynamo, which takes seconds.
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        outer, state.is_dispatching = state.is_dispatching, True
+        try:
+            return self._handle(function, args, kwargs or {})
+        finally:
+            state.is_dispatching = outer
+
+    @contextlib.contextmanager
+    def on_top(self) -> Iterator[None]:
+        # Unlike `with mode`, this leaves PyTorch's flags for all threads as they are.
+        _C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            _C._pop_torch_dispatch_stack(None)
+
+
+def run_unseen(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs an op that is no node, and keeps the values that it overwrites."""
+    op = ops.describe(function)
+    with tensors.unseen():
+        for tensor in op.written_tensors(op.named(args, kwargs)):
+            memory.before_write(tensor)
+    return function(*args, **kwargs)
+
+
+def is_tracing() -> bool:
+    """Whether ops here run on stand-ins, as for `torch.export`."""
+    return any(each.is_infra_mode() for each in _stack())
+
+
+class _Switch:
+    engine: Engine
+    mode: Mode
+
+
+def sync() -> None:
+    """Call on a thread of the script's."""
+    _set(_Switch.engine.needs_eager_nodes and not state.is_compiled)
+
+
+def _set(is_wanted: bool) -> None:
+    if state.is_dispatching or not (is_wanted or state.is_on) or is_tracing():
+        return
+    modes = _stack()
+    if is_wanted != (_Switch.mode in modes):
+        # A stop or a pending call may come as the hook begins or ends, while PyTorch has the mode off.
+        if any(frame.f_code is Mode.__torch_dispatch__.__code__ for frame in running_frames(sys._getframe())):
+            return
+        # Ours goes beneath the script's, which expect to be on top when they leave.
+        for _ in modes:
+            _C._pop_torch_dispatch_stack(None)
+        for each in [_Switch.mode] * is_wanted + [each for each in modes if each is not _Switch.mode]:
+            _C._push_on_torch_dispatch_stack(each)
+        state.sequence = torch._C._autograd._get_sequence_nr()
+        state.remover = state.remover or _Remover()
+    state.is_on = is_wanted
+    mend_keys()
+
+
+def mend_keys() -> None:
+    """Call after one of PyTorch's guards has put back the dispatch keys from before a change of modes."""
+    for key in (_C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot):
+        _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
+
+
+def _stack() -> list[Any]:
+    return [_C._get_dispatch_stack_at(index) for index in range(_C._len_torch_dispatch_stack())]
+
+
+class _Remover:
+    """A thread that ends with a mode on would need the interpreter's lock after it has left Python."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __del__(self) -> None:
+        if self._thread == threading.get_ident() and _stack() == [_Switch.mode]:
+            _C._pop_torch_dispatch_stack(None)
+
+
+def install(engine: Engine, handle: Handler) -> None:
+    _Switch.engine, _Switch.mode = engine, Mode(handle)
+    engine.positions.hooks_under_c.add(Mode.__torch_dispatch__.__code__)
+    guard = engine.guard("watching PyTorch's ops")
+    start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+    leave_inference, to_numpy = torch.inference_mode.__exit__, torch.Tensor.numpy
+
+    @replaces(threading.Thread, "_bootstrap_inner")
+    def start_watched(self: threading.Thread) -> None:
+        guard.call(sync)
+        start_thread(self)
+
+    @replaces(torch.inference_mode, "__exit__")
+    def leave_and_mend(self: Any, *args: Any) -> None:
+        leave_inference(self, *args)
+        if state.remover and not state.is_dispatching:
+            mend_keys()
+
+    def share_with_numpy(tensor: Any, **kwargs: Any) -> Any:
+        with tensors.unseen():
+            guard.call(memory.before_write, tensor)
+        return to_numpy(tensor, **kwargs)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+    def sync_main_thread(_: object) -> int:
+        # This may interrupt anything, and only putting the mode on is safe everywhere.
+        if engine.needs_eager_nodes and not state.is_on:
+            guard.call(sync)
+        return 0
+
+    def rearm() -> None:
+        is_watched = vars(torch.Tensor).get("numpy") is share_with_numpy
+        if engine.needs_eager_nodes and not is_watched:
+            torch.Tensor.numpy = share_with_numpy
+            ctypes.pythonapi.Py_AddPendingCall(sync_main_thread, None)
+        elif is_watched and not engine.needs_eager_nodes:
+            del torch.Tensor.numpy
+
+    engine.on_rearm.append(rearm)
+    engine.on_thread.append(lambda: guard.call(sync))
+    atexit.register(setattr, state, "remover", None)
+    rearm()
+    sync()

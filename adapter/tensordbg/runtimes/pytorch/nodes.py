@@ -1,0 +1,187 @@
+"""Each op that the dispatch mode sees, as a node: its name, its pass, its inputs and its outputs."""
+
+import enum
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import FrameType, FunctionType
+from typing import Any
+
+import torch
+from torch.utils import checkpoint
+
+from tensordbg.engine import naming
+from tensordbg.engine.eager import Attempt, EagerWatch
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure
+from tensordbg.engine.origins import Capture, Mark
+from tensordbg.graph.node import Origin, Pass
+from tensordbg.graph.run import Tensor
+from tensordbg.runtimes.pytorch import draws, memory, mode, ops, runs, tensors
+from tensordbg.runtimes.pytorch.gradients import Links
+from tensordbg.runtimes.pytorch.memory import Memory, Region
+
+
+class _Within(enum.Enum):
+    OPTIMIZER = enum.auto()
+    CUSTOM_FUNCTION = enum.auto()
+    CHECKPOINT = enum.auto()
+    BACKWARD = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Begun:
+    watch: EagerWatch
+    attempt: Attempt
+    inputs: list[Tensor]
+    written: list[Any]
+
+
+class Paths:
+    """What the modules that one run has called name their layers and weights."""
+
+    def __init__(self) -> None:
+        self._modules: dict[int, tuple[object, str]] = {}
+        self._weights: dict[Hashable, tuple[object, str]] = {}
+
+    @staticmethod
+    def of(watch: EagerWatch) -> "Paths":
+        paths: Paths = watch.notes.get(Paths) or watch.notes.setdefault(Paths, Paths())
+        return paths
+
+    def scope(self, capture: Capture) -> str:
+        """Of the innermost module. The outermost has no path, and goes by its class."""
+        path = name = ""
+        for module in (each for each in reversed(capture.subjects) if isinstance(each, torch.nn.Module)):
+            if id(module) not in self._modules:
+                # Within another, this is a layer that was never registered.
+                self._add(module, name and ".".join(filter(None, [path, type(module).__name__])))
+            path = self._modules[id(module)][1]
+            name = path or type(module).__name__
+        return name
+
+    def weight(self, value: Any) -> str:
+        return self._weights.get(tensors.identity(value), (None, ""))[1]
+
+    def _add(self, root: Any, prefix: str) -> None:
+        for path, module in torch.nn.Module.named_modules(root, prefix=prefix):
+            path = ".".join(part for part in path.split(".") if part != "_orig_mod")
+            self._modules.setdefault(id(module), (module, path))
+            for name, weight in (*module._parameters.items(), *module._buffers.items()):
+                if weight is not None:
+                    self._weights.setdefault(tensors.identity(weight), (weight, f"{path}.{name}".lstrip(".")))
+
+
+class Nodes:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._guard = engine.guard("stopping at PyTorch's ops")
+        self._links = Links()
+        engine.origins.mark(torch.nn.Module._call_impl.__code__, lambda f: Mark(subject=f.f_locals["self"]))
+        for within, code in [
+            (_Within.OPTIMIZER, runs.OPTIMIZER_STEP),
+            (_Within.CUSTOM_FUNCTION, torch.autograd.Function.apply.__code__),
+            (_Within.CHECKPOINT, checkpoint.CheckpointFunction.backward.__code__),
+            (_Within.CHECKPOINT, _inner(checkpoint._checkpoint_without_reentrant_generator, "recompute_fn")),
+            (_Within.BACKWARD, torch.autograd.graph._engine_run_backward.__code__),
+            (_Within.BACKWARD, torch.autograd._make_grads.__code__),
+        ]:
+            engine.origins.mark(code, _always(Mark(subject=within)))
+
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        begun = self._guard.call(self._begin, function, args, kwargs)
+        if not begun:
+            return (
+                function(*args, **kwargs) if self._guard.broken else mode.run_unseen(function, args, kwargs)
+            )
+        op = ops.describe(function)
+        if op.is_random and mode.state.is_in_graph and mode.state.draws_like_inductor:
+            # The frames above this one are the mode's, and then the caller's.
+            arguments, caller = op.named(args, kwargs), sys._getframe(2)
+            function = (
+                self._guard.call(draws.as_compiled, self._engine, function, arguments, caller) or function
+            )
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            self._guard.call(self._fail, begun, error)
+            raise
+        self._guard.call(self._finish, begun, result)
+        return result
+
+    def _begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Begun | None:
+        engine, op = self._engine, ops.describe(function)
+        thread, derivative = engine.thread, torch._C._current_autograd_node()
+        is_wanted = op.is_node and engine.needs_eager_nodes and not thread.is_looking
+        if not is_wanted or mode.state.is_compiled or mode.is_tracing() or _is_compiled(derivative):
+            return None
+        arguments, watch = op.named(args, kwargs), engine.eager_run()
+        given = [(name, tensor) for name, value in arguments.items() for tensor in ops.tensors_in(value)]
+        capture, paths = engine.origins.capture(), Paths.of(watch)
+        with tensors.unseen():
+            is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for _, tensor in given)
+            pass_, forward, scope = self._classify(capture, paths, derivative, is_recorded)
+        thread.is_mid_run |= is_recorded and runs.progress.has_optimizer
+        with engine.in_pass(pass_, forward):
+            attempt = watch.begin(op.name, capture=capture, scope=scope)
+        attributes = {
+            name: _readable(v) for name, v in arguments.items() if not any(True for _ in ops.tensors_in(v))
+        }
+        attempt.node.attributes = lambda: attributes
+        self._links.note(attempt.node.origin, watch.run.number, _Within.CUSTOM_FUNCTION in capture.subjects)
+        with tensors.unseen():
+            inputs = [Memory.of(watch).find(paths.weight(tensor) or name, tensor) for name, tensor in given]
+            written = op.written_tensors(arguments)
+            for tensor in written:
+                memory.before_write(tensor)
+        return _Begun(watch, attempt, inputs, written)
+
+    def _classify(
+        self, capture: Capture, paths: Paths, derivative: Any, is_recorded: bool
+    ) -> tuple[Pass, Origin | None, str]:
+        """The pass, the forward node, and the scope to use if there is none."""
+        scope, subjects = paths.scope(capture), capture.subjects
+        if derivative is None and subjects[:1] == [_Within.BACKWARD]:
+            return "backward", None, ""
+        if derivative is None:
+            # A closure's forward pass runs within the optimizer's step.
+            is_update = subjects[:1] == [_Within.OPTIMIZER] and not is_recorded
+            return "update" if is_update else "forward", None, scope
+        if _first_of(subjects, _Within.CHECKPOINT, _Within.BACKWARD) is _Within.CHECKPOINT:
+            return "backward", None, f"recomputed/{scope or naming.function_scope(capture.stack)}"
+        if hasattr(derivative, "variable"):
+            return "backward", None, paths.weight(derivative.variable) or "AccumulateGrad"
+        return "backward", self._links.forward(derivative), derivative.name().rpartition(":")[2]
+
+    def _finish(self, begun: _Begun, result: Any) -> None:
+        with tensors.unseen():
+            # An op that only writes, such as a `foreach` one, shows what it wrote.
+            values = list(ops.tensors_in(result)) or begun.written
+            written, records = set(map(id, begun.written)), Memory.of(begun.watch)
+            outputs = [records.add("", value, id(value) in written) for value in values]
+            regions = list(map(Region.of, begun.written))
+        begun.watch.finish(begun.attempt, begun.inputs, outputs, regions)
+
+    def _fail(self, begun: _Begun, error: Exception) -> None:
+        Failure(begun.watch, begun.watch.fail(begun.attempt, begun.inputs)).attach(error)
+
+
+def _always(mark: Mark) -> Callable[[FrameType], Mark]:
+    return lambda frame: mark
+
+
+def _inner(function: FunctionType, name: str) -> Any:
+    return next(each for each in function.__code__.co_consts if getattr(each, "co_name", "") == name)
+
+
+def _first_of(subjects: Sequence[object], *wanted: _Within) -> object:
+    return next((each for each in subjects if isinstance(each, _Within) and each in wanted), None)
+
+
+def _is_compiled(derivative: Any) -> bool:
+    """The backward half of a compiled function calls a few ops on buffers that it fills unseen."""
+    return derivative is not None and derivative.name() == "CompiledFunctionBackward"
+
+
+def _readable(value: object) -> object:
+    return value if isinstance(value, int | float | None) else str(value)

@@ -1,0 +1,56 @@
+"""Facts about an op, from its schema."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+# They compute nothing: PyTorch's own bookkeeping, and memory that holds no values yet.
+_NOT_NODES = frozenset(
+    ["detach", "detach_", "alias", "_local_scalar_dense", "record_stream", "resize_", "set_"]
+    + [prefix + name for prefix in ("", "new_") for name in ("empty", "empty_strided")]
+    + ["empty_like", "empty_permuted"]
+)
+# The schemas of the batch norms do not say that these are written.
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    name: str
+    parameters: tuple[str, ...]
+    written: frozenset[str]
+    is_node: bool
+    is_random: bool
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        names = self.parameters or (f"input {n}" for n in range(len(args)))
+        return dict(zip(names, args, strict=False)) | kwargs
+
+    def written_tensors(self, arguments: dict[str, Any]) -> list[Any]:
+        names = (*self.written, *(_STATISTICS if arguments.get("training") else ()))
+        return [tensor for name in arguments if name in names for tensor in tensors_in(arguments[name])]
+
+
+@functools.cache
+def describe(function: Any) -> Op:
+    if not isinstance(function, torch._ops.OpOverload):
+        return Op(function.name(), (), frozenset(), is_node=True, is_random=False)
+    schema, name = function._schema, function.overloadpacket.__name__
+    written = frozenset(
+        each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write
+    )
+    has_result = bool(written) or any("Tensor" in str(each.type) for each in schema.returns)
+    is_node = has_result and name not in _NOT_NODES and function.namespace != "profiler"
+    is_random = torch.Tag.nondeterministic_seeded in function.tags
+    return Op(name, tuple(each.name for each in schema.arguments), written, is_node, is_random)
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)

@@ -1,0 +1,166 @@
+"""Where PyTorch's runs end. These hooks are always in place, so each costs very little.
+
+Dynamo traces through them. `is_dynamo_compiling` comes first in each, so that it finds nothing else.
+"""
+
+import contextlib
+import sys
+import threading
+from typing import Any
+
+import torch
+from torch import _C
+from torch._C._dynamo import eval_frame
+from torch.compiler import is_dynamo_compiling
+from torch.optim import optimizer
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.origins import running_frames
+from tensordbg.engine.positions import Owner
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch.mode import state
+
+OPTIMIZER_STEP = optimizer.Optimizer.profile_hook_step(lambda: None).__code__
+
+
+class Progress(threading.local):
+    """Of this thread's run."""
+
+    # For all threads, once the script has made one.
+    has_optimizer = False
+    is_in_module = False
+    has_backward = False
+    has_compiled_call = False
+
+
+progress = Progress()
+# By a module's identity, the shape and type of what it last returned: to explain an error just after.
+last_results: dict[int, tuple[Any, Any] | None] = {}
+
+
+def end_run(engine: Engine) -> None:
+    progress.has_backward = progress.has_compiled_call = False
+    engine.end_eager_run()
+    engine.visit_thread()
+
+
+def is_inference() -> bool:
+    # The forward of an `autograd.Function`, such as a checkpoint's, has both kinds of gradient off.
+    is_users_wish = _C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
+    return not torch.is_grad_enabled() and is_users_wish and _C._current_autograd_node() is None
+
+
+def never_compile(hook: Any) -> None:
+    """Its own frame, that is. Dynamo still compiles what it calls, and still traces through it."""
+    actions = eval_frame._FrameAction
+    eval_frame.set_code_exec_strategy(
+        hook.__code__, eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+    )
+
+
+def install(engine: Engine) -> None:
+    _follow_modules(engine)
+    _follow_backward(engine)
+    _follow_optimizers(engine)
+    _follow_hand_written_steps(engine)
+
+
+def _follow_modules(engine: Engine) -> None:
+    call_module, thread = torch.nn.Module.__call__, engine.thread
+
+    @replaces(torch.nn.Module, "__call__")
+    def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or state.is_compiled:
+            return call_module(self, *args, **kwargs)
+        # As the original does, so that a call has no more frames than before.
+        call = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
+        if progress.is_in_module or thread.is_looking:
+            result = call(*args, **kwargs)
+        else:
+            if engine.needs_eager_nodes or state.is_on:
+                engine.visit_thread()
+            ends_run = not torch.is_grad_enabled() and not state.is_in_graph and is_inference()
+            thread.is_mid_run |= ends_run
+            progress.is_in_module = True
+            try:
+                result = call(*args, **kwargs)
+            finally:
+                progress.is_in_module = False
+            if ends_run:
+                end_run(engine)
+        is_plain = type(result) is torch.Tensor and not result.is_nested and not _C._get_tracing_state()
+        last_results[id(self)] = (result.shape, result.dtype) if is_plain else None
+        return result
+
+    never_compile(call_in_run)
+
+
+def _follow_backward(engine: Engine) -> None:
+    run_backward = torch.autograd._engine_run_backward
+
+    @replaces(torch.autograd, "_engine_run_backward")
+    def run_backward_here(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        progress.has_backward = True
+        if not (engine.is_armed or state.is_on):
+            return run_backward(t_outputs, *args, **kwargs)
+        with contextlib.ExitStack() as stack:
+            engine.visit_thread()
+            # Autograd puts this thread's modes back as they were when it returns.
+            stack.callback(engine.visit_thread)
+            # A device's derivatives would run on a thread that has neither the run nor the user's frames.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            return run_backward(t_outputs, *args, **kwargs)
+
+    never_compile(run_backward_here)
+
+
+def _follow_optimizers(engine: Engine) -> None:
+    prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
+
+    def after_step(*_: object) -> None:
+        if is_dynamo_compiling() or state.is_compiled or state.is_in_graph or engine.thread.is_looking:
+            return
+        # One optimizer may wrap another, or step in a hook in the middle of the backward pass.
+        steps = sum(frame.f_code is OPTIMIZER_STEP for frame in running_frames(sys._getframe()))
+        if steps == 1 and _C._current_autograd_node() is None:
+            end_run(engine)
+
+    @replaces(optimizer.Optimizer, "_patch_step_function")
+    def prepare_and_note(self: Any) -> None:
+        prepare(self)
+        if not is_dynamo_compiling():
+            Progress.has_optimizer = True
+
+    @replaces(torch.amp.GradScaler, "update")
+    def update_and_end_skipped_step(self: Any, *args: Any, **kwargs: Any) -> None:
+        update_scale(self, *args, **kwargs)
+        if (
+            not is_dynamo_compiling()
+            and progress.has_backward
+            and not (state.is_compiled or state.is_in_graph)
+        ):
+            end_run(engine)
+
+    optimizer.register_optimizer_step_post_hook(after_step)
+    for hook in (after_step, prepare_and_note, update_and_end_skipped_step):
+        never_compile(hook)
+
+
+def _follow_hand_written_steps(engine: Engine) -> None:
+    """Without an optimizer, the step is the user's `no_grad` block that follows the backward pass."""
+    leave_block = torch.no_grad.__exit__
+
+    @replaces(torch.no_grad, "__exit__")
+    def leave_and_end_step(self: Any, *args: Any) -> None:
+        leave_block(self, *args)
+        if is_dynamo_compiling() or progress.has_optimizer or not progress.has_backward:
+            return
+        is_watchable = not (args[0] or state.is_compiled or state.is_in_graph or engine.thread.is_looking)
+        caller = sys._getframe(1).f_code
+        is_users = (
+            caller.co_name == "decorate_context" or engine.positions.owner(caller.co_filename) is Owner.USER
+        )
+        if is_watchable and is_users and _C._current_autograd_node() is None:
+            end_run(engine)
+
+    never_compile(leave_and_end_step)
