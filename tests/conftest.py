@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from dap_client import Debugger, Script
+from dap_client import NEWER_PYTHON, Debugger, Script
 from shared_session import SharedSession
 
 ROOT = Path(__file__).parent.parent
-# scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
-NEWER_PYTHON = ROOT / ".cache" / "newer-python" / "bin" / "python"
 
+pytest_plugins = ["runtime"]
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 
@@ -67,7 +66,7 @@ def new_debugger(python):
 
 @pytest.fixture(scope="session")
 def shared_sessions(tmp_path_factory):
-    """Gives the session of a name, which it starts anew if a failed test has left it in the middle of a script."""
+    """Gives the session of a name. A failed test leaves its session busy, and the next gets a new one."""
     opened = {}
 
     def session(name, python, **configuration):

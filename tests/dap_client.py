@@ -13,6 +13,8 @@ import numpy as np
 import psutil
 
 PATIENCE = 120
+# scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
+NEWER_PYTHON = Path(__file__).parent.parent / ".cache" / "newer-python" / "bin" / "python"
 CAPABILITIES = {
     "clientID": "tests",
     "adapterID": "tensordbg",
@@ -91,6 +93,10 @@ class Client:
     @property
     def output(self):
         return "".join(body["output"] for body in self.events("output") if body["category"] != "telemetry")
+
+    @property
+    def stdout(self):
+        return "".join(body["output"] for body in self.events("output") if body["category"] == "stdout")
 
     def _run_in_terminal(self, request):
         arguments = request["arguments"]

@@ -21,7 +21,7 @@ for line in sys.stdin if sys.argv[1:] else ():
 while not sys.argv[1:]:
     job = None
     print("", end="")  # @idle
-    run(*job)
+    job and run(*job)
 """
 
 
@@ -36,10 +36,11 @@ class SharedSession(Debugger):
         self.is_idle = True
 
     def write_script(self, *parts):
-        path = self._folder / f"训练 {next(self._scripts)}.py"
-        path.write_text(
-            "\n".join(textwrap.dedent(part).strip("\n") for part in parts) + "\n", encoding="utf-8"
-        )
+        number = next(self._scripts)
+        path = self._folder / f"训练 {number}.py"
+        # AutoGraph would take an equal function on the same line of another file for one that it knows.
+        text = "\n" * number + "".join(textwrap.dedent(part).strip("\n") + "\n" for part in parts)
+        path.write_text(text, encoding="utf-8")
         return Script(path)
 
     def start(self, script, *lines, nodes=(), on_thread=False):
@@ -71,8 +72,7 @@ class SharedSession(Debugger):
 
     @property
     def printed(self):
-        text = "".join(body["output"] for body in self.events("output") if body["category"] == "stdout")
-        return text.partition("== done")[0]
+        return self.stdout.partition("== done")[0]
 
     def run_plain(self, script):
         """What the script prints with no debugger."""
@@ -92,10 +92,13 @@ class SharedSession(Debugger):
         return top.get("source", {}).get("path") == str(self._runner.path) and top["name"] == "<module>"
 
     def _clear(self):
-        while "== done\n" not in self.output:
+        while "== done\n" not in self.stdout:
             self.event("output")
         self.break_on_lines()
         self.break_on_nodes()
         self.request("setDataBreakpoints", breakpoints=[])
         assert "A fault in tensordbg" not in self.output, self.output
+        # A turn with nothing armed, which ends an eager run that the script has left open.
+        self.request("continue", threadId=self.stopped["threadId"])
+        assert self._is_over()
         self.is_idle = True

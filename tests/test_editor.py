@@ -6,7 +6,7 @@ import zipfile
 
 from playwright.sync_api import expect
 
-from conftest import NEWER_PYTHON
+from dap_client import NEWER_PYTHON
 from editor import Editor
 from tensordbg.environment.editor import VSIX
 
@@ -37,6 +37,39 @@ def test_f5_on_the_line_fit(tmp_path, sample):
         window.press("F5")
         expect(window.terminal).to_contain_text("k = 2.992")
         expect(window.stack).to_have_count(0)
+
+
+def test_f5_on_the_pytorch_sample(tmp_path, sample):
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(sample("torch_classifier.py").path) as window:
+        window.command("Add Node Breakpoint", ("glob", "gradients/layers.1/relu/*"))
+        expect(window.page.locator(".quick-input-widget")).to_be_hidden()
+        window.line("import torch").first.click()
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("gradients/layers.1/relu/threshold_backward")
+        expect(window.stack.nth(1)).to_contain_text("forward: layers.1/relu (relu) f32[256,16]")
+        expect(window.hover("hidden = torch", indent=8)).to_contain_text("f32[256,16] ∈[0, ")
+        window.page.screenshot(path=tmp_path / "stop.png")
+        window.command("Remove All Breakpoints")
+        window.press("F5")
+        expect(window.terminal).to_contain_text("accuracy")
+
+
+def test_f5_on_the_jax_sample(tmp_path, sample):
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(sample("jax_sequence.py").path) as window:
+        window.toggle_breakpoint("state = jnp")
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("advance/tanh (tanh) f32[32,8] iteration 0")
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("iteration 1")
+        expect(window.hover("state = jnp", indent=8)).to_contain_text("(vmap axis 0, iteration 1)")
+        window.page.screenshot(path=tmp_path / "stop.png")
+        window.command("Remove All Breakpoints")
+        window.press("F5")
+        expect(window.terminal).to_contain_text("final loss")
 
 
 def test_hover_resolves_a_name_by_its_position(tmp_path, write):

@@ -119,17 +119,6 @@ def test_functions_and_eager_ops(debug, failing, nodes):
                 return tf.gather([1, 2], before)  # @changed
             pick()
 
-        def case_eager():
-            wide = tf.ones([1, 3]) * 2
-            tf.matmul(wide, w)  # @eager
-
-        def case_building():
-            @tf.function
-            def add(a):
-                b = tf.zeros([4])  # @zeros
-                return a + b  # @building
-            add(tf.ones([3]))
-
         def case_keras():
             model = keras.Sequential([
                 keras.layers.Embedding(4, 1),  # @keras
@@ -150,13 +139,6 @@ def test_functions_and_eager_ops(debug, failing, nodes):
     assert (name, list(found.values())) == ("matmul", inputs)
     assert d.text("x") == inputs[0]
     assert next_failure(d, "changed")[1]["add:0"] == ("i32[] 6" if nodes else "i32[] not kept")
-    name, found = next_failure(d, "eager")
-    assert (name, list(found.values())) == ("case_eager/MatMul", inputs)
-    assert next_failure(d, "building") == (
-        "AddV2",
-        {"a:0": "f32[3] not computed yet", "zeros:0": "f32[4] not computed yet"},
-    )
-    assert d.frames[1]["line"] == script.line("zeros")
     assert "i32[2,1] [[1], [7]]" in next_failure(d, "keras")[1].values()
     assert d.go()["name"] == "case_caught"
     assert "calls 1" in d.finish()

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 
 @pytest.mark.both_pythons
-def test_conditions_and_names_assigned_twice(debug, write):
+def test_names_before_their_nodes_have_run(debug, write):
     script = write("""
         import tensorflow as tf
 

@@ -219,18 +219,3 @@ def test_a_run_that_cannot_be_stepped_safely_says_so(debug, run_plain, write):
         in output
     )
     assert all(line in output for line in run_plain(script).splitlines())
-
-
-def test_a_fault_in_a_hook_is_reported_once_and_training_goes_on(debug, write):
-    script = write("""
-        import sys
-        import tensorflow as tf
-
-        sys.modules["tensordbg.engine.watch"].Watch.targets = None  # Calling it is the fault.
-        square = tf.function(lambda x: x * x)
-        print([int(square(tf.constant(n))) for n in range(4)])
-    """)
-    d = debug(script, nodes=["mul"])
-    assert d.event("terminated", "stopped")["event"] == "terminated"
-    assert d.output.count("A fault in tensordbg has switched off stopping at nodes") == 1
-    assert "[0, 1, 4, 9]" in d.output

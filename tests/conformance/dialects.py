@@ -1,7 +1,7 @@
 """How each framework spells what the conformance cases need.
 
-A case is a script that begins with a dialect's prelude. Functions such as `sin` and `total` are the framework's
-own, so that their nodes stand on the case's lines.
+A case is a script that begins with a dialect's prelude. Functions such as `sin` and `total` are the
+framework's own, so that their nodes stand on the case's lines.
 """
 
 import textwrap

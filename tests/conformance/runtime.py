@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from conftest import NEWER_PYTHON
+from dap_client import NEWER_PYTHON
 from dialects import DIALECTS, PYTORCH, Dialect
 from shared_session import SharedSession
 

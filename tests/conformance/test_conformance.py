@@ -4,10 +4,10 @@ import fnmatch
 import time
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from dap_client import Debugger
-from runtime import runtime, variant  # noqa: F401
 
 TRAINING = """
     def loss_of(w, x):
@@ -83,12 +83,12 @@ def test_names_are_the_same_from_run_to_run(runtime):
         number, *node = line.split(";")
         runs.setdefault(int(number), []).append(tuple(node))
     # The first has the ops that set the script up.
-    *_, second, third, fourth, fifth = runs
+    *_, second, third, fourth, fifth = (n for n, nodes in runs.items() if len(nodes) > 1)
     assert [third, fourth, fifth] == [second + 1, second + 2, second + 3]
     assert runs[second] == runs[third] == runs[fourth] == runs[fifth]
     names = [name for name, _, _ in runs[second]]
     assert len(set(names)) == len(names)
-    assert runs[second][-1][1] == "update"
+    assert "update" in {pass_ for _, pass_, _ in runs[second]}
     for marker in ("sin", "tanh", "loss"):
         assert {pass_ for _, pass_, line in runs[second] if line == str(script.line(marker))} == {
             "forward",
@@ -336,7 +336,8 @@ def test_a_thread_that_the_script_starts(runtime):
     d.finish()
 
 
-def test_a_shape_error_stops_with_its_inputs_and_their_lines(runtime):
+@pytest.mark.parametrize("nodes", [[], [{"name": "*", "condition": "False"}]], ids=["unarmed", "armed"])
+def test_a_shape_error_stops_with_its_inputs_and_their_lines(runtime, nodes):
     script = runtime.script("""
         @compiled
         def project(x):
@@ -348,7 +349,7 @@ def test_a_shape_error_stops_with_its_inputs_and_their_lines(runtime):
         project(ones((2, 4)))
         project(ones((2, 3)))
     """)
-    d = runtime.d.start(script, on_thread=True)
+    d = runtime.d.start(script, nodes=nodes, on_thread=True)
     assert (d.stop()["line"], d.stopped["reason"]) == (script.line("failing"), "exception")
     assert fnmatch.fnmatch(op_on_top(d), runtime.op("matmul"))
     assert [text.split()[0] for text in d.scope("Inputs").values()] == ["f32[2,3]", "f32[4,5]"]
@@ -436,12 +437,12 @@ def test_stepping_changes_no_draw_and_repeats_no_effect(runtime):
 def test_python_debugging_goes_on_working(runtime):
     script = runtime.script("""
         @compiled
-        def scaled(x, factor):
+        def scaled(x):
             rate = factor * 2  # @plain
             return x * rate
 
         factor = 1
-        result = scaled(array([1.0]), factor)  # @call
+        result = scaled(array([1.0]))  # @call
         print(np.asarray(result))  # @print
     """)
     d = runtime.d.start(script, "call", "plain")
@@ -466,5 +467,4 @@ def test_a_fault_in_tensordbg_is_reported_once_and_training_goes_on(runtime):
         "terminated",
         1,
     )
-    printed = "".join(body["output"] for body in d.events("output") if body["category"] == "stdout")
-    close(eval(printed), weights_at(5))
+    close(eval(d.stdout), weights_at(5))

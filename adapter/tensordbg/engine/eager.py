@@ -9,6 +9,7 @@ import ast
 import builtins
 import contextlib
 import dis
+import functools
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
@@ -113,6 +114,7 @@ class EagerWatch(Watch):
     ) -> None:
         """Gives the outputs their names."""
         node = self._admit(attempt.node)
+        node.outputs = tuple(tensor.spec for tensor in outputs)
         for slot, tensor in enumerate(outputs):
             tensor.name = f"{node.name}:{slot}"
             self._tensors[id(tensor.value)] = tensor
@@ -243,7 +245,7 @@ class EagerWatch(Watch):
         if frame is None or moment is None:
             return False
         is_result = waiting.place.span in (waiting.point and waiting.point.operation, _result_span(waiting))
-        if self.engine.positions.is_direct_call(waiting.callee):
+        if self.engine.positions.is_direct_call(waiting.callee) or _is_builtin_call(waiting.place.span):
             # C code may run more ops yet, and its return gives no event with the result.
             if is_result and frame.f_lasti != waiting.instruction:
                 return True
@@ -267,6 +269,9 @@ class EagerWatch(Watch):
             return
         self._set_waiting([each for each in self._waiting if each not in done])
         execution = done[0].execution
+        execution.node.ends_line |= any(
+            each.place is execution.node.site and not (each.point and each.point.operation) for each in done
+        )
         for frame in (each.frame for each in done if each.frame):
             self.engine.origins.moments.complete(frame)
         armed = self.engine.armed.by_line
@@ -339,6 +344,16 @@ def _result_span(waiting: _Waiting) -> Span | None:
     if waiting.point and waiting.point.operations:
         spans = [span for span in spans if span in waiting.point.operations]
     return spans[-1] if spans else None
+
+
+@functools.cache
+def _is_builtin_call(span: Span) -> bool:
+    """Such as `sum(parts)`, whose additions return before it does."""
+    statement = statement_of(span)
+    calls = (part for part in (statement.parts if statement else ()) if isinstance(part, ast.Call))
+    return any(
+        span_of(span.file, call) == span and hasattr(builtins, getattr(call.func, "id", "")) for call in calls
+    )
 
 
 def _only_consumes(part: ast.AST) -> bool:

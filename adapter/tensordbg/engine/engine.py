@@ -65,7 +65,8 @@ class Engine:
         self._run_numbers = itertools.count(1)
         self._last_run = 0
         self._stepping_threads: set[int] = set()
-        self._threads_in_graphs: set[int] = set()
+        # An entry for each, since any thread can append and pop safely.
+        self._graphs_running: list[None] = []
         self._said: set[str] = set()
 
     def guard(self, job: str) -> Guard:
@@ -118,7 +119,7 @@ class Engine:
             if place.moment:
                 if not place.moment.made:
                     self.lines.learn(place.moment.statement, made_nodes=True)
-                place.moment.made.update(made)
+                place.moment.made |= dict.fromkeys(made)
         if any(place.role is Role.USER for place in stack):
             self.host.line_is_graph_code()
 
@@ -201,13 +202,18 @@ class Engine:
             operands = [watch.tensor(f"input {n}", *each) for n, each in enumerate(inputs)]
             watch.finish(attempt, operands, [Tensor("", *each) for each in outputs])
 
-    def set_in_graph(self, is_in_graph: bool) -> None:
-        """Call around a compiled function that runs as eager code, for the sake of its nodes."""
-        others = self._threads_in_graphs - {threading.get_ident()}
-        self._threads_in_graphs = others | {threading.get_ident()} if is_in_graph else others
-        if self.thread.eager:
-            self.stop_guard.call(self.thread.eager.settle)
+    @contextlib.contextmanager
+    def in_graph(self) -> Iterator[None]:
+        """Around graph code that runs op by op, whose ops are to be seen whatever is armed."""
+        self._graphs_running.append(None)
         self.set_step(self.thread.step)
+        try:
+            yield
+        finally:
+            if self.thread.eager:
+                self.stop_guard.call(self.thread.eager.settle)
+            self._graphs_running.pop()
+            self.set_step(self.thread.step)
 
     def eager_run(self) -> EagerWatch:
         thread = self.thread
@@ -273,18 +279,19 @@ class Engine:
         others = (self._stepping_threads & sys._current_frames().keys()) - {threading.get_ident()}
         self._stepping_threads = others | {threading.get_ident()} if step else others
         self._rearm()
-        if not self.needs_eager_nodes and self.thread.eager:
-            self.drop_eager_run()
         self.visit_thread()
 
     def visit_thread(self) -> None:
+        """Brings this thread up to date with what is armed."""
+        if not self.needs_eager_nodes and self.thread.eager:
+            self.drop_eager_run()
         for listener in self.on_thread:
             listener()
 
     def _rearm(self) -> None:
         is_on, is_stepping = (
             not self.stop_guard.broken,
-            bool(self._stepping_threads | self._threads_in_graphs),
+            bool(self._stepping_threads or self._graphs_running),
         )
         self.is_armed = is_on and (is_stepping or bool(self.armed.all))
         self.needs_eager_nodes = is_on and (is_stepping or any(p.needs_eager_nodes for p in self.armed.all))

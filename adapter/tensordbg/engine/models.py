@@ -20,7 +20,7 @@ def summary(model: Model, values: Values) -> str:
     title = " ".join(model.title.split())
     title = title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 1]}…"
     shapes = [values.view(each).spec.shape for each in _tensors(model, values, {})]
-    elements = sum(math.prod(size or 0 for size in shape or ()) for shape in shapes)
+    elements = sum(math.prod(size or 0 for size in shape) for shape in shapes if shape is not None)
     return f"{title} {_count(len(shapes), 'tensor')}, {_count(elements, 'element')}" if shapes else title
 
 

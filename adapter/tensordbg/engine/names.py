@@ -50,7 +50,7 @@ class Names:
         frozen = self._frozen(path, moment, statement, running)
         if running and statement and not _is_positional(path, frozen, statement):
             raise KeyError(path)
-        return snapshots.thaw(frozen)
+        return snapshots.thaw(frozen, self._is_now())
 
     def locals(self) -> dict[str, object]:
         if not (self.moment and self.moment.invocation):
@@ -122,12 +122,10 @@ class Names:
             return invocation.globals[name]
         if running and is_live and statement and not _is_positional(name, frozen, statement):
             return running.f_locals[name]
-        if running and is_live and self._is_now() and snapshots.refers_to(frozen, running.f_locals[name]):
-            # With what the node has just written into it.
-            return running.f_locals[name]
-        return snapshots.thaw(frozen)
+        return snapshots.thaw(frozen, self._is_now())
 
     def _is_now(self) -> bool:
+        """At the latest node, a tensor shows what that node has just written into it."""
         here = self.viewpoint
         return self.after is None and here is not None and here.execution.index == here.run.count - 1
 

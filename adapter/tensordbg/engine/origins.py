@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, TracebackType
 
@@ -88,13 +88,13 @@ class Origins(threading.local):
     def mark(self, code: CodeType, read: Callable[[FrameType], Mark]) -> None:
         self._markers[id(code)] = read
 
-    def capture(self, traceback: TracebackType | None = None) -> Capture:
-        """Of this thread's stack, or of the one at which an exception was raised."""
+    def capture(self, frames: Mapping[FrameType, int] | None = None) -> Capture:
+        """Of this thread's stack, or of frames as `raising_frames` gives them."""
         capture = Capture()
         # The file of a generated block whose own function has not been reached yet.
         block_file = None
         callee = None
-        frames = raising_frames(traceback) if traceback else {f: f.f_lasti for f in self._close_returned()}
+        frames = frames or {f: f.f_lasti for f in self._close_returned()}
         for frame, instruction in frames.items():
             path = frame.f_code.co_filename
             owner = self._positions.owner(path)

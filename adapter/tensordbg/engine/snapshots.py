@@ -93,21 +93,19 @@ def freeze(names: Mapping[str, object], frameworks: Frameworks) -> dict[str, obj
     return {name: map_leaves(value, freeze_leaf, copy=True) for name, value in names.items()}
 
 
-def thaw(frozen: object) -> object:
+def thaw(frozen: object, as_it_is_now: bool) -> object:
     def thaw_leaf(value: object) -> object:
         if isinstance(value, Symbol):
             return value if (original := value.original()) is None else original
         if isinstance(value, _Weak):
-            return Missing() if (target := (value.kept or value.target)()) is None else target
+            target = value.target()
+            target = value.kept() if value.kept and (target is None or not as_it_is_now) else target
+            return Missing() if target is None else target
         if isinstance(value, Tree):
             return Tree(list(map(thaw_leaf, value.leaves)), value.rebuild)
         return value
 
     return map_leaves(frozen, thaw_leaf)
-
-
-def refers_to(frozen: object, value: object) -> bool:
-    return isinstance(frozen, _Weak) and frozen.target() is value
 
 
 def holds_tensor(frozen: object) -> bool:

@@ -49,7 +49,7 @@ class Values:
         if isinstance(value, Tensor):
             if value.value is None:
                 return TensorView(value.spec, note=value.absence)
-            if is_array_type(type(value.value)):
+            if not self.frameworks.of_type(type(value.value)):
                 view = view_of_array(np.asarray(value.value), value.spec.dtype)
             else:
                 view = self.view(value.value)

@@ -49,7 +49,8 @@ class Moment:
     # Local names as the statement began, and those it assigned, as `engine.snapshots` keeps them.
     before: dict[str, object] = field(default_factory=dict)
     assigned: dict[str, object] = field(default_factory=dict)
-    made: set[NodeKey] = field(default_factory=set)
+    # In order. The values mean nothing.
+    made: dict[NodeKey, None] = field(default_factory=dict)
     # The statement went on to run the graph, so it is not graph code.
     runs_graph: bool = False
 

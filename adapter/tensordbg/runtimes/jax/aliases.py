@@ -18,7 +18,7 @@ from tensordbg.engine.eager import EagerWatch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
 from tensordbg.graph.node import Symbol
-from tensordbg.graph.site import NodeKey
+from tensordbg.graph.site import NodeKey, Place
 from tensordbg.runtimes.jax import ops, tags
 from tensordbg.runtimes.patching import replaces
 from tensordbg.tensors.view import mapped_remark
@@ -132,9 +132,15 @@ def install(engine: Engine) -> None:
         # Asking for more results adds nothing to the jaxpr that is being built.
         unnamed = jaxpr.debug_info.with_unknown_names()
         extended = jaxpr.replace(outvars=[*jaxpr.outvars, *found], debug_info=unnamed)
-        is_shown = engine.needs_eager_nodes and not engine.thread.is_looking and not is_staging()
-        count, watch = len(jaxpr.outvars), engine.eager_run() if is_shown else None
-        with watch.in_call() if watch else contextlib.nullcontext():
+        count, is_eager = (
+            len(jaxpr.outvars),
+            engine.is_armed and not engine.thread.is_looking and not is_staging(),
+        )
+        with contextlib.ExitStack() as stack:
+            if is_eager and guard.call(_has_line_breakpoint, engine, jaxpr):
+                stack.enter_context(engine.in_graph())
+            watch = engine.eager_run() if is_eager and engine.needs_eager_nodes else None
+            stack.enter_context(watch.in_call() if watch else contextlib.nullcontext())
             results = evaluate(extended, consts, *args, **kwargs)
             if watch:
                 guard.call(_name, watch, dict(zip(found, results[count:], strict=True)))
@@ -149,11 +155,24 @@ def install(engine: Engine) -> None:
         return built
 
 
-def name_evaluated(watch: EagerWatch) -> None:
-    """Gives the run the values so far of the jaxpr that JAX is evaluating."""
-    for frame in running_frames(sys._getframe()):
-        if frame.f_code is _EVALUATE and any(each in _marks.by_variable for each in frame.f_locals["env"]):
-            return _name(watch, frame.f_locals["env"])
+def _has_line_breakpoint(engine: Engine, jaxpr: Any) -> bool:
+    stacks = (tags.stack_of(tags.calls_in(each.source_info.name_stack)) for each in jaxpr.eqns)
+    return any(point.place_in(stack) for stack in stacks for point in engine.armed.by_line)
+
+
+def enter_evaluated(watch: EagerWatch, stack: tuple[Place, ...]) -> tuple[Place, ...]:
+    """Gives the run the values so far of the jaxpr that JAX is evaluating. Returns the equation's stack."""
+    frames = (frame.f_locals for frame in running_frames(sys._getframe()) if frame.f_code is _EVALUATE)
+    names = next(
+        (each for each in frames if any(v in _marks.by_variable for v in each["jaxpr"].outvars)), None
+    )
+    if names is None:
+        return stack
+    _name(watch, names["env"])
+    if not any(type(value) is partial_eval.JaxprTracer for value in names["env"].values()):
+        return stack
+    results = {alias.key for each in names["eqn"].outvars for alias in _marks.by_variable.get(each, ())}
+    return tags.without_hoisted(stack, lambda key: key not in results)
 
 
 def _name(watch: EagerWatch, values: dict[Any, Any]) -> None:

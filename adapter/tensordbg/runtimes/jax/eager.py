@@ -43,8 +43,7 @@ def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt,
     capture, traced = engine.origins.capture(), tags.stack_of(path)
     if traced and pass_ != "backward":
         # JAX is evaluating a jaxpr here and now, as it does for `remat`.
-        capture.stack[:0], capture.graph_depth = traced, len(traced)
-        aliases.name_evaluated(watch)
+        capture.stack[:0], capture.graph_depth = aliases.enter_evaluated(watch, traced), len(traced)
     with engine.in_pass(pass_, forward):
         op = call.op if call and count and pass_ != "backward" else op
         attempt = watch.begin(op, capture=capture, scope=_scope() or (call.scope if call else ""))

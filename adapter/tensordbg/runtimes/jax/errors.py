@@ -43,7 +43,8 @@ def examine(engine: Engine, error: BaseException) -> Failure | None:
     traceback = getattr(vars(error).get(_UNFILTERED), "traceback", error.__traceback__)
     if is_about_tracing or not isinstance(error, TypeError | ValueError | IndexError) or not traceback:
         return None
-    frames = list(raising_frames(traceback))
+    instructions = raising_frames(traceback)
+    frames = list(instructions)
     depth = next((n for n, frame in enumerate(frames) if calls.is_outside_jax(engine, frame)), 0)
     within = [frame for frame in frames[:depth] if frame.f_globals.get("__name__", "").startswith("jax.")]
     op = _op_name(within)
@@ -51,7 +52,7 @@ def examine(engine: Engine, error: BaseException) -> Failure | None:
     values = [leaf for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)]
     if not op or not values:
         return None
-    capture = engine.origins.capture(traceback)
+    capture = engine.origins.capture({frame: instructions[frame] for frame in frames[depth - 1 :]})
     unwrapped = [aliases.unwrap(value)[0] for value in values]
     if not any(map(aliases.is_staged, unwrapped)):
         watch = engine.thread.eager or engine.unwatched_eager_run()
@@ -76,5 +77,7 @@ def _op_name(frames: list[FrameType]) -> str | None:
     functions = [f.f_code.co_name for f in frames if f.f_globals["__name__"].startswith(_OP_MODULES)]
     bound = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "bind")
     primitives = [each.name for each in bound if isinstance(each, core.Primitive) and each.name != "jit"]
-    called = [name.strip("_") for name in reversed(functions) if name not in _PLUMBING]
+    called = [
+        name.strip("_").removeprefix("operator_") for name in reversed(functions) if name not in _PLUMBING
+    ]
     return next(iter(primitives + called), None) if functions else None

@@ -18,6 +18,8 @@ def install(engine: Engine) -> None:
     own_folder = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "")
     source_info_util.register_exclusion(own_folder)
     traceback_util.register_exclusion(own_folder)
+    # A jitted function is C++, which calls this and does not return what this returns.
+    engine.positions.hooks_under_c.add(traceback_util.api_boundary(install).__code__)
     engine.frameworks.add(Jax(engine))
     for part in (calls, aliases, dispatch, eager, errors):
         part.install(engine)

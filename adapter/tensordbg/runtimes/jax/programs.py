@@ -12,7 +12,7 @@ from jax._src import core
 from tensordbg.engine import naming
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.node import Node, Origin
-from tensordbg.graph.site import Place, Role
+from tensordbg.graph.site import NodeKey, Place, Role
 from tensordbg.runtimes.jax import aliases, ops, tags
 from tensordbg.runtimes.jax.aliases import Alias
 from tensordbg.runtimes.jax.tags import Call
@@ -53,6 +53,11 @@ class Body:
     consts: list[Any]
     aliases: dict[Any, list[Alias]]
     steps: list[Step] = field(default_factory=list)
+
+    def values(self) -> set[NodeKey]:
+        """Of the script's, those that are computed here."""
+        results = (variable for step in self.steps for variable in step.equation.outvars)
+        return {alias.key for each in results for alias in self.aliases.get(each, ()) if alias.result_of}
 
     def walk(self) -> Iterator[Step]:
         for step in self.steps:
@@ -143,6 +148,8 @@ class Reader:
 
     def _classify(self, body: Body) -> None:
         self._find_factors(body)
+        inner_bodies = (inner for step in body.walk() for inner in step.bodies)
+        elsewhere = {key for inner in inner_bodies for key in inner.values()} - body.values()
         for step in body.steps:
             origin, call = step.node.origin, step.calls[-1] if step.calls else None
             around = step.caller.node.origin if step.caller else None
@@ -161,6 +168,7 @@ class Reader:
                 site = around.site if around else None
                 fallback = (dataclasses.replace(site, role=Role.OUTSIDE),) if site else self._outside
                 origin.stack = (*(place for place in stack if not place.is_shown), *fallback)
+            origin.stack = tags.without_hoisted(origin.stack, elsewhere.__contains__)
             for inner in step.bodies:
                 self._classify(inner)
 

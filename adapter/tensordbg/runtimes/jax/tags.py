@@ -3,13 +3,14 @@
 A tag prints as nothing, so what JAX compiles is the same with it and without.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jax._src import source_info_util
 
 from tensordbg.graph.node import Origin, Pass
-from tensordbg.graph.site import Place, Role
+from tensordbg.graph.site import NodeKey, Place, Role
 
 
 class Tag:
@@ -57,6 +58,16 @@ def calls_in(names: Any) -> tuple[Call, ...]:
 
 def stack_of(calls: tuple[Call, ...]) -> tuple[Place, ...]:
     return tuple(place for call in reversed(calls) for place in call.stack if place.role is not Role.OUTSIDE)
+
+
+def without_hoisted(stack: tuple[Place, ...], is_elsewhere: Callable[[NodeKey], bool]) -> tuple[Place, ...]:
+    """JAX moves what does not change out of a loop. A line stops where its result is, not at such a piece."""
+
+    def checked(place: Place) -> Place:
+        result = next(reversed(place.moment.made), None) if place.moment else None
+        return replace(place, role=Role.OUTSIDE) if result and is_elsewhere(result) else place
+
+    return tuple(map(checked, stack))
 
 
 def backward_in(names: Any) -> Backward | None:

@@ -3,6 +3,7 @@
 Then its Python runs instead. Which lines that has is known from what Dynamo has traced for it.
 """
 
+import contextlib
 import functools
 import re
 import threading
@@ -52,9 +53,17 @@ class _Function:
         self.names.add(code.co_name)
         self.has_optimizer |= code.co_name == "step"
 
+    def may_write(self, variable: object) -> bool:
+        if not isinstance(variable, Variable):
+            return False
+        return self.has_optimizer or not variable.tensor.requires_grad or variable in self.written
+
 
 class _Current(threading.local):
     function: _Function | None = None
+
+    def __init__(self) -> None:
+        self.graph = contextlib.ExitStack()
 
 
 class _Calls:
@@ -124,11 +133,11 @@ class _Calls:
             is_elsewhere = name.wanted.startswith("optimizer/") and not function.has_optimizer
             if name.pattern in function.names if name.names_python_function else not is_elsewhere:
                 return True
-        return any(point.variable in function.written for point in engine.armed.by_data)
+        return any(function.may_write(point.variable) for point in engine.armed.by_data)
 
     def enter_graph(self) -> None:
         state.is_compiled, state.is_in_graph = False, True
-        self._engine.set_in_graph(True)
+        self.current.graph.enter_context(self._engine.in_graph())
 
     def _leave_graph(self) -> None:
         if state.is_in_graph:
@@ -136,7 +145,7 @@ class _Calls:
             state.is_in_graph = False
             if watch and step and step.motion == "out":
                 engine.end_run(watch)
-            engine.set_in_graph(False)
+            self.current.graph.close()
 
     def _call_unseen(self, compiled: Any, args: Any, kwargs: Any) -> Any:
         if _in_hop_compile() and self._engine.needs_eager_nodes:
@@ -175,7 +184,9 @@ def install(engine: Engine) -> None:
             or type(compiled) is not FunctionType
         ):
             return compiled
-        is_inductor = getattr(eval_frame.innermost_backend(self.callback), "_compiler_name", "") == "inductor"
+        is_inductor = isinstance(
+            eval_frame.innermost_backend(self.callback), torch._TorchCompileInductorWrapper
+        )
         return (
             calls.guard.call(calls.wrap, compiled, vars(compiled)["_torchdynamo_orig_callable"], is_inductor)
             or compiled

@@ -1,6 +1,7 @@
 """What the engine may ask about PyTorch's objects."""
 
 import contextlib
+import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import Failure
+from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.ports import Framework, Model
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.pytorch import mode, post_mortem, tensors
@@ -17,6 +18,10 @@ from tensordbg.tensors.view import TensorView, mapped_remark
 
 _SEQUENCES = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
 _MAPPINGS = (torch.nn.ModuleDict, torch.nn.ParameterDict)
+_WATCHING_ADVICE = (
+    "The failed op's inputs are gone, and computing them again could repeat an effect. To see them, set a "
+    "function breakpoint on * with the condition False, and run again."
+)
 
 
 class PyTorch(Framework):
@@ -98,6 +103,12 @@ class PyTorch(Framework):
     def post_mortem(self, error: BaseException) -> Failure | None:
         with self.inspecting():
             return post_mortem.examine(self._engine, error)
+
+    def explain(self, error: BaseException) -> str | None:
+        is_about_shapes = isinstance(error, RuntimeError) and re.search(
+            "size of tensor|shapes cannot", str(error)
+        )
+        return _WATCHING_ADVICE if is_about_shapes and not failure_of(error) else None
 
 
 def _path(module: Any, name: str) -> str:

@@ -7,7 +7,6 @@ Only a thread itself can change its modes, so each does that at the next of our 
 import atexit
 import contextlib
 import ctypes
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +16,6 @@ from torch import _C
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.origins import running_frames
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch import memory, ops, tensors
 
@@ -27,7 +25,8 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 class State(threading.local):
     # Our mode was on this thread's stack when that was last looked at.
     is_on = False
-    is_dispatching = False
+    # The mode whose hook is running, which PyTorch has taken off the stack meanwhile.
+    dispatching: "Mode | None" = None
     # Within a call of a compiled function: one that runs compiled, or one that runs for its nodes.
     is_compiled = False
     is_in_graph = False
@@ -57,11 +56,16 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        outer, state.is_dispatching = state.is_dispatching, True
+        outer, state.dispatching, state.is_on = state.dispatching, self, True
         try:
-            return self._handle(function, args, kwargs or {})
+            # A stop can come just before this hook, find the mode gone, and put it on a second time.
+            return (
+                function(*args, **kwargs or {})
+                if outer is self
+                else self._handle(function, args, kwargs or {})
+            )
         finally:
-            state.is_dispatching = outer
+            state.dispatching = outer
 
     @contextlib.contextmanager
     def on_top(self) -> Iterator[None]:
@@ -98,13 +102,10 @@ def sync() -> None:
 
 
 def _set(is_wanted: bool) -> None:
-    if state.is_dispatching or not (is_wanted or state.is_on) or is_tracing():
+    if state.dispatching or not (is_wanted or state.is_on) or is_tracing():
         return
     modes = _stack()
-    if is_wanted != (_Switch.mode in modes):
-        # A stop or a pending call may come as the hook begins or ends, while PyTorch has the mode off.
-        if any(frame.f_code is Mode.__torch_dispatch__.__code__ for frame in running_frames(sys._getframe())):
-            return
+    if modes.count(_Switch.mode) != is_wanted:
         # Ours goes beneath the script's, which expect to be on top when they leave.
         for _ in modes:
             _C._pop_torch_dispatch_stack(None)
@@ -152,7 +153,7 @@ def install(engine: Engine, handle: Handler) -> None:
     @replaces(torch.inference_mode, "__exit__")
     def leave_and_mend(self: Any, *args: Any) -> None:
         leave_inference(self, *args)
-        if state.remover and not state.is_dispatching:
+        if state.remover and not state.dispatching:
             mend_keys()
 
     def share_with_numpy(tensor: Any, **kwargs: Any) -> Any:

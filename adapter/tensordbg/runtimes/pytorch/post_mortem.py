@@ -41,7 +41,7 @@ def examine(engine: Engine, error: BaseException) -> Failure | None:
     if not given:
         return None
     watch = engine.thread.eager or engine.unwatched_eager_run()
-    capture, paths, inputs = engine.origins.capture(error.__traceback__), Paths.of(watch), []
+    capture, paths, inputs = engine.origins.capture(frames), Paths.of(watch), []
     with tensors.unseen():
         attempt = watch.begin(op, capture=capture, scope=paths.scope(capture))
         for operand, value in given:

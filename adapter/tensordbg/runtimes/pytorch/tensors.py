@@ -67,7 +67,8 @@ def spec_of(tensor: Any) -> Spec:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_nested:
         return Spec(dtype, (tensor.size(0), *[None] * (tensor.dim() - 1)))
-    return Spec(dtype, tuple(size if isinstance(size, int) else None for size in tensor.shape))
+    # While Dynamo traces, a size may be a symbol, which knows what it stands for in this call.
+    return Spec(dtype, tuple(size if isinstance(size, int) else size.node.hint for size in tensor.shape))
 
 
 def _to_host(tensor: Any) -> Any:

@@ -123,7 +123,10 @@ def _follow_hand_written_steps(engine: Engine) -> None:
 
     @replaces(backprop.GradientTape, "__enter__")
     def open_tape_in_run(tape: Any) -> Any:
-        if context.executing_eagerly() and not thread.is_looking:
+        if thread.pass_ == "backward":
+            # `tf.recompute_grad` runs its function again, and those nodes stand on their own lines.
+            thread.forward = None
+        elif context.executing_eagerly() and not thread.is_looking:
             if thread.has_written_weights:
                 engine.end_eager_run()
             thread.is_mid_run = True
