@@ -6,7 +6,8 @@ import sys
 import zipfile
 
 import tensordbg
-from conftest import NEWER_PYTHON, ROOT
+from conftest import ROOT
+from dap_client import NEWER_PYTHON
 
 
 def run(*command, **options):

@@ -13,9 +13,8 @@ FINE_TUNING = """
     tokenizer.pad_token = tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     texts = ["A node is one operation.", "Tensors flow.", "The loss went down again today.", "Press F5."]
-    settings = TrainingArguments(
-        "output", max_steps=3, per_device_train_batch_size=2, save_strategy="no", use_cpu=True, disable_tqdm=True
-    )
+    quietly = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+    settings = TrainingArguments("output", max_steps=3, per_device_train_batch_size=2, **quietly)
     collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
     Trainer(model, settings, collator, [tokenizer(text) for text in texts]).train()  # @train
     digest = hashlib.sha256()

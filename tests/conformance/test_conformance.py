@@ -82,8 +82,8 @@ def test_names_are_the_same_from_run_to_run(runtime):
     for line in d.printed.splitlines()[:-1]:
         number, *node = line.split(";")
         runs.setdefault(int(number), []).append(tuple(node))
-    # The first has the ops that set the script up.
-    *_, second, third, fourth, fifth = (n for n, nodes in runs.items() if len(nodes) > 1)
+    # The first has the ops that set the script up, and those that print the weights may follow the last.
+    *_, second, third, fourth, fifth = (n for n, nodes in runs.items() if len(nodes) > 9)
     assert [third, fourth, fifth] == [second + 1, second + 2, second + 3]
     assert runs[second] == runs[third] == runs[fourth] == runs[fifth]
     names = [name for name, _, _ in runs[second]]
@@ -116,6 +116,8 @@ def test_a_gradient_node_stands_on_its_forward_line(runtime):
     close(d.array("out", frame=1), np.sin(X * w))
     close(d.array("h"), np.sin(X * w))
     close(d.array("x"), X)
+    shown = d.values(d.evaluate("h"))["gradient"]
+    close(eval(shown.removeprefix("f32[2]")), 2 * (tanh + 1) * (1 - tanh**2))
     d.clear_and_finish()
 
 

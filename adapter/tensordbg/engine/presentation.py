@@ -18,6 +18,8 @@ from tensordbg.tensors.statistics import kind_of, measure
 from tensordbg.tensors.text import MOST_ELEMENTS, element_text, summary
 from tensordbg.tensors.view import view_of_array
 
+_LONGEST_NAME = 24
+
 
 class Row(NamedTuple):
     name: str
@@ -93,7 +95,7 @@ def scopes(stop: Stop, frame: Frame) -> dict[str, Group]:
         return {"Locals": Group("", lambda: local)}
     outputs = execution.outputs
     output_rows = [
-        Row(tensor.name, tensor, "$out" if len(outputs) == 1 else f"$out[{slot}]")
+        Row(_shortened(tensor.name), tensor, "$out" if len(outputs) == 1 else f"$out[{slot}]")
         for slot, tensor in enumerate(outputs)
     ]
     run = stop.watch.run
@@ -104,6 +106,11 @@ def scopes(stop: Stop, frame: Frame) -> dict[str, Group]:
         "Node": Group("", lambda: _node_rows(execution)),
         "Run": Group("", lambda: _facts(facts | dict(run.details))),
     }
+
+
+def _shortened(name: str) -> str:
+    """A long name would push its value out of a side bar, and the frame has it in full."""
+    return f"…/{name.rpartition('/')[2]}" if len(name) > _LONGEST_NAME and "/" in name else name
 
 
 def _inputs(execution: Execution, word: str = "") -> list[Row]:
@@ -166,11 +173,12 @@ def _statistics(elements: Elements) -> list[Row]:
 
 def _gradients(tensor: Tensor, producer: Execution, values: Values) -> list[Row]:
     # In a loop there is one gradient for each iteration, and this would show the wrong one.
-    if producer.previous or producer.iterations or tensor not in producer.outputs:
+    slots = [each.name for each in producer.outputs]
+    if producer.previous or producer.iterations or tensor.name not in slots:
         return []
     if values.viewpoint and values.viewpoint.run.latest.get(producer.node.key) is not producer:
         return []
-    found = producer.node.origin.gradients.get(producer.outputs.index(tensor), [])
+    found = producer.node.origin.gradients.get(slots.index(tensor.name), [])
     names = ["gradient", *(f"gradient {n}" for n in range(2, len(found) + 1))]
     return [Row(name, values.resolve(each)) for name, each in zip(names, found, strict=False)]
 

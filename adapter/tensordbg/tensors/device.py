@@ -36,7 +36,7 @@ class Tally(NamedTuple):
 class Library:
     """How one framework computes with its tensors."""
 
-    # Has NumPy's `abs`, `isfinite`, `isinf`, `isnan`, `max`, `min`, `sum` and `where`.
+    # Has NumPy's `abs`, `isfinite`, `isnan`, `max`, `min`, `sum` and `where`.
     xp: Any
     to_host: Callable[[Any], Array]
     # To "int" or "float", in a type that every reduction supports and that loses nothing if possible.
@@ -99,7 +99,7 @@ class OnDevice:
     def _moduli(self, piece: Any) -> Any:
         xp = self.library.xp
         # abs() alone turns inf+nanj into Inf.
-        return xp.where(xp.isnan(piece), math.nan, self.library.widen(xp.abs(piece), "float"))
+        return xp.where(piece != piece, math.nan, self.library.widen(xp.abs(piece), "float"))
 
     def _of_reals(self, piece: Any) -> Tally:
         xp = self.library.xp

@@ -14,7 +14,7 @@ from tensordbg.engine import naming
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark, running_frames
 from tensordbg.engine.positions import Owner
-from tensordbg.runtimes.jax import aliases, modules, ops, tags
+from tensordbg.runtimes.jax import aliases, cotangents, modules, ops, tags
 from tensordbg.runtimes.patching import replaces
 
 _BOUNDARY = Mark(is_boundary=True)
@@ -106,6 +106,8 @@ def _new_call(engine: Engine, primitive: Any, params: dict[str, Any]) -> tags.Ca
 
 
 def _note_results(engine: Engine, call: tags.Call, results: Any) -> None:
+    if len(results) == 1:
+        cotangents.note_tangent(call, results[0])
     symbols = [symbol for result in results if (symbol := aliases.symbol_of(result, result_of=call))]
     if symbols or not results:
         engine.note_graph_code(call.stack, [symbol.node for symbol in symbols])

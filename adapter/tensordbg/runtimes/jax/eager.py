@@ -55,6 +55,7 @@ def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt,
         # `vmap` may move an axis first.
         if op == call.op or not tags.has_transform(names, "vmap"):
             watch.notes[path] = attempt.node.origin
+            attempt.node.origin.gradients = {} if traced else {0: call.gradients}
     return watch, attempt, count if pass_ != "backward" else None
 
 

@@ -180,6 +180,8 @@ class Reader:
         origin.key = (self._graph, self._repeats.unique(name))
         if call and origin.pass_ == call.pass_ and step in self._results.get(call, ()):
             call.origin = origin
+            # A jaxpr that is used twice has two values for each symbol.
+            origin.gradients = {0: call.gradients} if len(set(self._results[call])) == 1 else {}
         if not step.bodies:
             self._note_unobservable(step)
 

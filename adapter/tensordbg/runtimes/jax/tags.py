@@ -4,7 +4,7 @@ A tag prints as nothing, so what JAX compiles is the same with it and without.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jax._src import source_info_util
@@ -36,6 +36,9 @@ class Call(Tag):
     origin: Origin | None = None
     # Of a jitted function that has not been transformed: how many results it has.
     result_count: int | None = None
+    # Under `grad`: the variable of its result's tangent, and the gradients that were found for that.
+    tangent: object = None
+    gradients: list[object] = field(default_factory=list)
 
     @property
     def forward(self) -> tuple["Call", ...]:

@@ -6,6 +6,7 @@ Autograd numbers its nodes as it creates them, just before the op that each one 
 import re
 import threading
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,6 +67,18 @@ class Links:
         if len(found) > 1 or any(link.thread != threading.get_ident() for link in links):
             found = [origin for origin in found if _is_derivative_of(derivative, origin)]
         return found[0] if len(found) == 1 else None
+
+    def exact_links(self, roots: Iterable[Any]) -> Iterator[tuple[Any, Origin]]:
+        """Each derivative that leads to the roots and is of one op, whose results its inputs thus belong to."""
+        waiting = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+        seen = set()
+        while waiting:
+            derivative = waiting.pop()
+            if derivative is not None and derivative not in seen:
+                seen.add(derivative)
+                waiting += [following for following, _ in derivative.next_functions]
+                if (origin := self.forward(derivative)) and _is_derivative_of(derivative, origin):
+                    yield derivative, origin
 
     def _add(self, link: _Link) -> None:
         with self._lock:

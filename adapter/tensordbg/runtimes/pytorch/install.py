@@ -12,5 +12,6 @@ from tensordbg.runtimes.pytorch.framework import PyTorch
 def install(engine: Engine) -> None:
     engine.positions.hide(os.path.dirname(torch.__file__))
     engine.frameworks.add(PyTorch(engine))
-    mode.install(engine, nodes.Nodes(engine).run)
-    runs.install(engine)
+    reporter = nodes.Nodes(engine)
+    mode.install(engine, reporter.run)
+    runs.install(engine, reporter.keep_gradients)

@@ -1,6 +1,8 @@
 """Each op that the dispatch mode sees, as a node: its name, its pass, its inputs and its outputs."""
 
+import contextlib
 import enum
+import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -108,6 +110,22 @@ class Nodes:
             raise
         self._guard.call(self._finish, begun, result)
         return result
+
+    def keep_gradients(self, roots: Sequence[Any], stack: contextlib.ExitStack) -> None:
+        """Until the stack closes, each node's outputs get the gradients that reach them."""
+
+        def note(origin: Origin, gradients: Sequence[Any]) -> None:
+            if watch := self._engine.thread.eager:
+                with tensors.unseen():
+                    for slot, gradient in enumerate(gradients):
+                        if gradient is not None:
+                            found = Memory.of(watch).find("gradient", tensors.unwrap(gradient)[0])
+                            origin.gradients.setdefault(slot, []).append(found)
+
+        for derivative, origin in self._guard.call(lambda: list(self._links.exact_links(roots))) or ():
+            stack.enter_context(
+                derivative.register_prehook(functools.partial(self._guard.call, note, origin))
+            )
 
     def _begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Begun | None:
         engine, op = self._engine, ops.describe(function)

@@ -6,6 +6,7 @@ Dynamo traces through them. `is_dynamo_compiling` comes first in each, so that i
 import contextlib
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from tensordbg.engine.positions import Owner
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch.mode import state
 
+BeforeBackward = Callable[[Any, contextlib.ExitStack], None]
 OPTIMIZER_STEP = optimizer.Optimizer.profile_hook_step(lambda: None).__code__
 
 
@@ -58,9 +60,9 @@ def never_compile(hook: Any) -> None:
     )
 
 
-def install(engine: Engine) -> None:
+def install(engine: Engine, before_backward: BeforeBackward) -> None:
     _follow_modules(engine)
-    _follow_backward(engine)
+    _follow_backward(engine, before_backward)
     _follow_optimizers(engine)
     _follow_hand_written_steps(engine)
 
@@ -95,7 +97,7 @@ def _follow_modules(engine: Engine) -> None:
     never_compile(call_in_run)
 
 
-def _follow_backward(engine: Engine) -> None:
+def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
     run_backward = torch.autograd._engine_run_backward
 
     @replaces(torch.autograd, "_engine_run_backward")
@@ -109,6 +111,8 @@ def _follow_backward(engine: Engine) -> None:
             stack.callback(engine.visit_thread)
             # A device's derivatives would run on a thread that has neither the run nor the user's frames.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            if engine.needs_eager_nodes and not (state.is_compiled or engine.thread.is_looking):
+                before_backward(t_outputs, stack)
             return run_backward(t_outputs, *args, **kwargs)
 
     never_compile(run_backward_here)
