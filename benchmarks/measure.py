@@ -9,7 +9,17 @@ from pathlib import Path
 from dap_client import Debugger, Script
 
 HERE = Path(__file__).parent
-WORKLOADS = ["Session", "tf.function", "tf.function, any batch size", "Keras fit", "eager"]
+WORKLOADS = {
+    "tensorflow": ["Session", "tf.function", "tf.function, any batch size", "Keras fit", "TensorFlow eager"],
+    "pytorch": ["PyTorch eager", "PyTorch eager, transformer", "PyTorch inference", "torch.compile"],
+    "jax": ["jax.jit", "JAX eager"],
+}
+# A sample, a line in its model, a name on that line, and how to make 100M float32 elements.
+SAMPLES = {
+    "tensorflow": ("training_loop.py", "hidden = tf.nn.relu", "hidden", "tf.random.uniform([100_000_000])"),
+    "pytorch": ("torch_classifier.py", "hidden = torch.relu", "hidden", "torch.rand(100_000_000)"),
+    "jax": ("jax_sequence.py", "error = ", "error", "jax.random.uniform(keys[0], 100_000_000)"),
+}
 WIDTHS = [16, 256]
 PAIRS, ROUNDS, SECONDS = 5, 10, 0.1
 # Otherwise glibc returns pages between steps in some processes and not in others.
@@ -17,11 +27,11 @@ ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "
 
 
 class Side:
-    def __init__(self, python, adapter):
+    def __init__(self, python, adapter, framework):
         with socket.create_server(("127.0.0.1", 0)) as server:
             self.debugger = Debugger(python, command=[sys.executable, "-m", *adapter])
             port = str(server.getsockname()[1])
-            self.debugger.launch(Script(HERE / "workloads.py"), args=[port], env=ENVIRONMENT)
+            self.debugger.launch(Script(HERE / "serve.py"), args=[port, framework], env=ENVIRONMENT)
             with server.accept()[0] as link:
                 self._link = link.makefile("rw")
 
@@ -35,10 +45,10 @@ class Side:
         self.debugger.close()
 
 
-def step_times(python):
-    rows = {(name, width): ([], [], []) for name in WORKLOADS for width in WIDTHS}
+def step_times(python, framework):
+    rows = {(name, width): ([], [], []) for name in WORKLOADS[framework] for width in WIDTHS}
     for _ in range(PAIRS):
-        plain, ours = Side(python, ["debugpy.adapter"]), Side(python, ["tensordbg", "dap"])
+        plain, ours = (Side(python, each, framework) for each in (["debugpy.adapter"], ["tensordbg", "dap"]))
         for case, (bases, ratios, firsts) in rows.items():
             firsts.append(ours.time(*case, 0) / plain.time(*case, 0))
             rounds = []
@@ -57,7 +67,7 @@ def step_times(python):
         print(f"| {name} | {width} | {base * 1e3:.2f} ms | {ratio:.2f} | {spread} | {first:.2f} |")
 
 
-def latencies(python):
+def latencies(python, framework):
     def milliseconds(action):
         times = []
         for _ in range(11):
@@ -66,24 +76,25 @@ def latencies(python):
             times.append(time.perf_counter() - start)
         return f"{statistics.median(times) * 1e3:.0f} ms"
 
-    d = Debugger(python).launch(Script(HERE.parent / "samples" / "training_loop.py"), "hidden = tf.nn.relu")
+    sample, line, name, large = SAMPLES[framework]
+    d = Debugger(python).launch(Script(HERE.parent / "samples" / sample), {"line": line, "condition": "run"})
     d.stop()
-    d.text("large = np.random.default_rng(0).random(100_000_000, 'float32')", "repl")
+    d.text(f"large = {large}", "repl")
     actions = {
-        "hover on a small tensor": lambda: d.hover("hidden", "hidden = tf.nn.relu"),
+        "hover on a small tensor": lambda: d.hover(name, line),
         "hover on 100M float32 elements": lambda: d.text("large", "hover"),
         "Step Into, with the new stack": lambda: d.go("stepIn"),
-        "Continue to the same node in the next run": d.go,
+        "Continue to the line's next result": d.go,
     }
     print("| action | time |\n| --- | --- |")
-    for name, action in actions.items():
-        print(f"| {name} | {milliseconds(action)} |")
+    for title, action in actions.items():
+        print(f"| {title} | {milliseconds(action)} |")
     d.clear_and_finish()
     d.close()
 
 
-for interpreter in sys.argv[1:]:
-    print(f"\n{interpreter}\n")
-    step_times(Path(interpreter).absolute())
+for framework in sys.argv[2:]:
+    print(f"\n{framework} in {sys.argv[1]}\n")
+    step_times(Path(sys.argv[1]).absolute(), framework)
     print()
-    latencies(Path(interpreter).absolute())
+    latencies(Path(sys.argv[1]).absolute(), framework)

@@ -236,6 +236,24 @@ def test_a_backward_pass_on_another_thread_finds_its_forward_node(d):
     d.finish()
 
 
+def test_a_gradient_node_shows_no_value_of_an_earlier_run(d):
+    script = d.write_script(
+        HEADER,
+        """
+        w, other = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        shift = torch.ones(2)
+        torch.optim.SGD([other]).step()
+        made = (w + shift).sin()  # @made
+        torch.optim.SGD([other]).step()
+        shift.zero_()
+        made.sum().backward()
+        """,
+    )
+    assert d.start(script, nodes=["gradients/sin/cos"]).stop()["line"] == script.line("made")
+    assert (d.text("shift"), d.text("inputs[0]")) == ("f32[2] not kept", "f32[2] [2.0, 2.0]")
+    d.finish()
+
+
 def test_where_runs_end(d):
     script = d.write_script(
         HEADER,
@@ -480,7 +498,14 @@ def test_saved_scripted_and_exported_models_know_nothing_of_the_debugger(d, tmp_
         model(x)
         print(b"tensordbg" in pickle.dumps(model), model.state_dict())
         print(torch.jit.trace(model, x).code, torch.jit.script(model)(x))
-        print(torch.fx.symbolic_trace(model).code, torch.export.export(model, (x,)).graph)
+
+        @torch.jit.script
+        def doubled(x):
+            with torch.no_grad():
+                y = x * 2
+            return y
+
+        print(doubled(x), torch.fx.symbolic_trace(model).code, torch.export.export(model, (x,)).graph)
         loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, num_workers=1)
         print([batch.tolist() for batch in loader])
         """,

@@ -1,10 +1,10 @@
 """Which line assigned a value, for when no node was seen to make it. It answers only if that is certain."""
 
 import ast
-from collections.abc import Callable, Sequence
-from types import FrameType
+from collections.abc import Callable
 
-from tensordbg.engine.sources import Statement, source_of
+from tensordbg.engine.origins import Capture
+from tensordbg.engine.sources import Statement, source_of, statement_of
 from tensordbg.graph.site import Place, Role
 
 
@@ -12,11 +12,11 @@ class _Unclear(Exception):
     """More than one assignment may have been the last."""
 
 
-def assignment_of(
-    is_wanted: Callable[[object], bool], frames: Sequence[tuple[FrameType, Statement]]
-) -> tuple[str, Place] | None:
-    """A name and the line that gave it the value. The frames are the user's, innermost first."""
-    for frame, statement in frames:
+def assignment_of(is_wanted: Callable[[object], bool], capture: Capture) -> tuple[str, Place] | None:
+    """A name in one of the captured frames, and the line that gave it the value."""
+    for moment, (frame, _) in capture.frames.items():
+        statement = statement_of(moment.statement)
+        assert statement
         names = [name for name, value in frame.f_locals.items() if is_wanted(value)]
         for name in sorted(names, key=lambda name: name not in statement.reads)[:1]:
             try:

@@ -127,7 +127,9 @@ class Names:
     def _is_now(self) -> bool:
         """At the latest node, a tensor shows what that node has just written into it."""
         here = self.viewpoint
-        return self.after is None and here is not None and here.execution.index == here.run.count - 1
+        if self.after is not None or here is None or here.execution.index != here.run.count - 1:
+            return False
+        return any(place.moment is self.moment for place in here.execution.node.origin.stack)
 
     def _frozen(
         self, name: str, moment: Moment, statement: Statement | None, running: FrameType | None

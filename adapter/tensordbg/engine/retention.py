@@ -15,6 +15,7 @@ class Retention:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._kept: deque[tuple[Tensor, int]] = deque()
+        self._borrowed: list[Tensor] = []
         self._bytes = 0
 
     def add(self, execution: Execution) -> None:
@@ -27,6 +28,10 @@ class Retention:
             forgotten = self._run.executions.popleft()
             forgotten.inputs, forgotten.previous = (), None
 
+    def borrow(self, tensor: Tensor) -> None:
+        """For a value that no node made. It shares the script's memory, so it takes no room."""
+        self._borrowed.append(tensor)
+
     def add_copy(self, tensor: Tensor) -> None:
         """Call before copying an input that no node made, such as a weight that is about to change."""
         self._count(tensor)
@@ -34,8 +39,10 @@ class Retention:
 
     def release(self) -> None:
         """A run's records refer to each other, so its values would otherwise wait for the collector."""
-        while self._kept:
-            self._kept.pop()[0].value = None
+        for tensor in [*self._borrowed, *(tensor for tensor, _ in self._kept)]:
+            tensor.value = None
+        self._kept.clear()
+        self._borrowed.clear()
 
     def _count(self, tensor: Tensor) -> None:
         size = math.prod(n or 0 for n in tensor.spec.shape or ()) * _item_size(tensor.spec.dtype)

@@ -74,7 +74,9 @@ class Watch:
         step, armed = self.engine.thread.step, self.engine.armed
         is_stepping = step is not None and step.motion != "out"
         return (
-            is_stepping or bool(armed.by_data) or any(node in nodes for node in armed.targets(self._program))
+            is_stepping
+            or bool(armed.by_data)
+            or any(node in nodes for node in reversed(armed.targets(self._program)))
         )
 
     def nodes(self) -> list[Node]:

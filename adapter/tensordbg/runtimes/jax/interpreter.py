@@ -135,7 +135,8 @@ class Interpreter:
             return []
         is_jitted = equation.primitive.name == "jit" and not any(equation.params["donated_invars"])
         is_simple = is_jitted or not ops.inner_jaxprs(equation.params)
-        with self._engine.looking():
+        # These checks look only at a compiled function's results.
+        with self._engine.looking(), jax.debug_nans(False), jax.debug_infs(False):
             if not is_simple and step.compiled is None:
                 step.compiled = jax.jit(functools.partial(_bind, equation))
             return _bind(equation, *values) if is_simple else step.compiled(*values)

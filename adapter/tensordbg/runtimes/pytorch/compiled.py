@@ -5,7 +5,6 @@ Then its Python runs instead. Which lines that has is known from what Dynamo has
 
 import contextlib
 import functools
-import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,23 +13,17 @@ from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame as frame_hook
-from torch._dynamo import eval_frame, exc, symbolic_convert, types, utils
+from torch._dynamo import eval_frame, symbolic_convert, types
 from torch._higher_order_ops.utils import _in_hop_compile
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import Failure, failure_while_building
 from tensordbg.engine.origins import Mark
-from tensordbg.engine.positions import Owner
-from tensordbg.engine.sources import canonical, source_of
-from tensordbg.graph.node import Origin
+from tensordbg.engine.sources import canonical
 from tensordbg.graph.run import Tensor
-from tensordbg.graph.site import Place, Role
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.pytorch import mode, ops, runs, tensors
+from tensordbg.runtimes.pytorch import compile_errors, mode, runs, tensors
 from tensordbg.runtimes.pytorch.memory import Region, Variable
 from tensordbg.runtimes.pytorch.mode import state
-
-_FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
 class _NodesWanted(BaseException):
@@ -193,7 +186,7 @@ def install(engine: Engine) -> None:
         )
 
     _follow_traces(engine, calls)
-    _follow_errors(engine, calls)
+    compile_errors.install(engine)
 
 
 def _follow_traces(engine: Engine, calls: _Calls) -> None:
@@ -231,52 +224,6 @@ def _follow_traces(engine: Engine, calls: _Calls) -> None:
         # By this, Dynamo finds what it has compiled before.
         vars(compile_or_abandon)["_torchdynamo_orig_backend"] = chosen
         return compile_or_abandon
-
-
-def _follow_errors(engine: Engine, calls: _Calls) -> None:
-    compute_shapes = utils._get_fake_value_impl
-
-    @replaces(utils, "_get_fake_value_impl")
-    def compute_or_note(node: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return compute_shapes(node, *args, **kwargs)
-        except exc.TorchRuntimeError as error:
-            if failure := calls.guard.call(_failure_at, engine, node):
-                failure.attach(error)
-            raise
-
-
-def _failure_at(engine: Engine, failed: Any) -> Failure:
-    graph = engine.new_graph_number()
-
-    def origin(node: Any) -> Origin:
-        op = "argument" if node.op == "placeholder" else getattr(node.target, "__name__", str(node.target))
-        source = getattr(node.meta.get("grapharg"), "source", None)
-        name = (
-            re.sub(r"^\w\['(\w+)'\]|\._(?:modules|parameters|buffers)\['(\w+)'\]", r"\1.\2", source.name)
-            if source
-            else node.name
-        )
-        return Origin(
-            (graph, name.replace("..", ".").strip(".")), op, () if source else _places(engine, node)
-        )
-
-    inputs = [
-        (origin(node), [tensors.spec_of(value)], 0)
-        for node in failed.all_input_nodes
-        for value in ops.tensors_in(node.meta.get("example_value"))
-    ]
-    return failure_while_building(engine, origin(failed), inputs)
-
-
-def _places(engine: Engine, node: Any) -> tuple[Place, ...]:
-    frames = reversed(_FRAME.findall(node.stack_trace or ""))
-    found = (
-        (source_of(path).statement_at(int(line)), name)
-        for path, line, name in frames
-        if engine.positions.owner(path) is Owner.USER
-    )
-    return tuple(Place(statement.span, name, Role.USER) for statement, name in found if statement)
 
 
 def _key(original: Any) -> object:

@@ -69,7 +69,7 @@ class Links:
         return found[0] if len(found) == 1 else None
 
     def exact_links(self, roots: Iterable[Any]) -> Iterator[tuple[Any, Origin]]:
-        """Each derivative that leads to the roots and is of one op, whose results its inputs thus belong to."""
+        """The derivatives beneath the roots whose inputs are the gradients of one node's outputs."""
         waiting = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
         seen = set()
         while waiting:

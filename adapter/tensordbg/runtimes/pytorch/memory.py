@@ -40,6 +40,7 @@ class Memory:
             known.name = known.name or name
             return known
         tensor = self.add(name, value)
+        self._retention.borrow(tensor)
         if tensors.is_dense(value) and (written := self._last_written.get(tensors.storage_of(value))):
             # Part of it was written through another view.
             tensor.producer = written.producer if written.value is not None else None

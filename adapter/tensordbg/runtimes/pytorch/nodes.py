@@ -123,9 +123,8 @@ class Nodes:
                             origin.gradients.setdefault(slot, []).append(found)
 
         for derivative, origin in self._guard.call(lambda: list(self._links.exact_links(roots))) or ():
-            stack.enter_context(
-                derivative.register_prehook(functools.partial(self._guard.call, note, origin))
-            )
+            hook = functools.partial(note, origin)
+            stack.enter_context(derivative.register_prehook(functools.partial(self._guard.call, hook)))
 
     def _begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Begun | None:
         engine, op = self._engine, ops.describe(function)

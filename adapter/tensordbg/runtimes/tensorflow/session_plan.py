@@ -15,7 +15,7 @@ from tensordbg.runtimes.tensorflow import ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Ref, Step, closure, is_handle, shown_nodes, sources
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.runtimes.tensorflow.session_copy import SessionCopy
-from tensordbg.runtimes.tensorflow.taps import Scope
+from tensordbg.runtimes.tensorflow.tap_runs import Scope
 
 
 class SessionPlan:

@@ -8,7 +8,6 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,14 +16,13 @@ from tensorflow.python.framework import dtypes, errors
 from tensorflow.python.ops import script_ops
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import Failure
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.relay import Relay
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.node import Node
-from tensordbg.graph.run import Activation, Tensor
+from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.tensorflow import ops
 from tensordbg.runtimes.tensorflow.bodies import Body, Ref, Step, copy_of, is_handle, redirect
+from tensordbg.runtimes.tensorflow.tap_runs import Progress, Scope
 from tensordbg.tensors.view import Spec
 
 _tokens = itertools.count().__next__
@@ -49,69 +47,6 @@ class Spelling(Protocol):
     def is_available(self, ref: Ref) -> bool: ...
 
 
-@dataclass(eq=False)
-class Scope:
-    """A body or a loop, at one call site."""
-
-    token: object
-    parent: "Scope | None" = None
-    caller: Node | None = None
-    is_loop: bool = False
-    # Filled in for a body.
-    steps: dict[str, Step] = field(default_factory=dict)
-    # The variable that each of its arguments is a handle to.
-    variables: dict[str, object] = field(default_factory=dict)
-
-    def source(self, ref: Ref, through: frozenset[str] = ops.ROUTING) -> Ref:
-        while (step := self.steps.get(ref[0])) and step.op in through and step.inputs:
-            ref = step.inputs[0]
-        return ref
-
-    def variable(self, ref: Ref) -> object:
-        name, _ = self.source(ref, ops.ROUTING | ops.IDENTITIES | ops.MERGES)
-        step = self.steps.get(name)
-        if step and step.inputs and ops.writes_variable(step.op):
-            return self.variable(step.inputs[0])
-        return step.node.key if step else self.variables.get(name)
-
-    def written(self, step: Step) -> list[object]:
-        """A write's variables come before its other inputs."""
-        if not ops.writes_variable(step.op):
-            return []
-        signature = ops.definition(step.op).input_arg
-        refs = [
-            r for r, a in zip(step.inputs, signature, strict=False) if a.is_ref or a.type == dtypes.resource
-        ]
-        return [self.variable(ref) for ref in refs]
-
-
-@dataclass(eq=False)
-class _Progress:
-    watch: Watch
-    report: Callable[..., object]
-    relay: Relay
-    handles: Mapping[Any, object]
-    activations: dict[Scope, Activation] = field(default_factory=dict)
-    tensors: dict[tuple[Scope, Ref], Tensor] = field(default_factory=dict)
-
-    def begin(self, scope: Scope) -> Activation:
-        parent = self.activations[scope.parent] if scope.parent else None
-        before, iteration = self.activations.get(scope), None
-        if scope.is_loop:
-            is_next = before and before.parent is parent and before.iteration is not None
-            iteration = (before.iteration or 0) + 1 if before and is_next else 0
-        self.activations[scope] = Activation(scope.token, parent, scope.caller, iteration)
-        return self.activations[scope]
-
-    def inputs(self, scope: Scope, refs: Sequence[Ref]) -> list[Tensor]:
-        found = []
-        for ref in map(scope.source, refs):
-            step = scope.steps.get(ref[0])
-            spec = step.node.outputs[ref[1]] if step else Spec("", None)
-            found.append(self.tensors.get((scope, ref)) or Tensor(f"{ref[0]}:{ref[1]}", spec))
-        return found
-
-
 class Taps:
     def __init__(self, engine: Engine, define: Callable[[Any], str]) -> None:
         self._engine = engine
@@ -119,7 +54,7 @@ class Taps:
         self._guard = engine.guard("reading values from TensorFlow's executor")
         # The taps cannot tell two runs apart.
         self._one_run = threading.RLock()
-        self._progress: _Progress | None = None
+        self._progress: Progress | None = None
         # TensorFlow's registry holds these weakly.
         self._callbacks: list[Callable[..., Any]] = []
         self._places: dict[str, list[tuple[Step, Scope, Scope]]] = {}
@@ -135,13 +70,13 @@ class Taps:
         """Makes the call that runs the copy, and reports its nodes on this thread."""
         with self._one_run:
             report = watch.report if may_stop else watch.record
-            self._progress = progress = _Progress(watch, report, Relay(self._engine.host), handles or {})
+            self._progress = progress = Progress(watch, report, Relay(self._engine.host), handles or {})
             if self._root:
                 progress.begin(self._root)
             try:
                 return progress.relay.run(call)
             except errors.OpError as error:
-                if failure := self._guard.call(self._failure, progress, ops.failed_node(error)[1]):
+                if failure := self._guard.call(progress.failure, ops.failed_node(error)[1], self._places):
                     failure.attach(error)
                 raise
             finally:
@@ -159,7 +94,7 @@ class Taps:
         types = [dtypes.as_dtype(argument.type) for argument in definition.signature.input_arg]
         read = {name: dtype for name, dtype in zip(body.arguments, types, strict=True) if _is_readable(dtype)}
 
-        def on_entry(progress: _Progress, values: Sequence[Any]) -> None:
+        def on_entry(progress: Progress, values: Sequence[Any]) -> None:
             if begins:
                 progress.begin(begins)
             activation, given = progress.begin(own), dict(zip(read, values, strict=True))
@@ -285,7 +220,7 @@ class Taps:
             slots, types, specs, before = [0], [dtype], (Spec(dtype.name, None),), [read]
             inputs = [spelling.first_output(read.name, "value")]
 
-        def on_outputs(progress: _Progress, values: Sequence[Any]) -> None:
+        def on_outputs(progress: Progress, values: Sequence[Any]) -> None:
             activation = progress.begin(scope) if is_head else progress.activations[scope]
             given = dict(zip(slots, values, strict=True))
             outputs = [_tensor(f"{step.node.name}:{i}", spec, given.get(i)) for i, spec in enumerate(specs)]
@@ -297,18 +232,6 @@ class Taps:
             )
 
         return [*before, self._tap(name, inputs or [after_step], types, on_outputs)]
-
-    def _failure(self, progress: _Progress, reported: str) -> Failure | None:
-        # An inlined node's name ends with its own; the copy's has our prefix.
-        parts = reported.split("/")
-        names = ("/".join(parts[start:]) for start in range(len(parts)))
-        places = (place for name in names for place in reversed(self._places.get(name, [])))
-        for step, body, scope in places:
-            if scope in progress.activations:
-                inputs = progress.inputs(body, step.inputs)
-                execution = progress.watch.record_failure(step.node, progress.activations[scope], inputs)
-                return Failure(progress.watch, execution)
-        return None
 
 
 class _FunctionSpelling:

@@ -1,8 +1,4 @@
-"""Runs under a debugger, and times the training steps that `measure.py` asks for over a socket."""
-
-import socket
-import sys
-import time
+"""Training steps in TensorFlow, each made from a width."""
 
 import keras
 import numpy as np
@@ -61,16 +57,5 @@ MAKERS = {
     "tf.function": lambda width: tape_step(width, tf.function),
     "tf.function, any batch size": lambda width: tape_step(width, any_batch_size(width)),
     "Keras fit": keras_epoch,
-    "eager": lambda width: tape_step(width, lambda step: step),
+    "TensorFlow eager": lambda width: tape_step(width, lambda step: step),
 }
-
-with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link, link.makefile("rw") as requests:
-    steps = {}
-    for request in requests:
-        name, width, seconds = request.strip().split(";")
-        start, count = time.perf_counter(), 0
-        step = steps.get((name, width)) or steps.setdefault((name, width), MAKERS[name](int(width)))
-        while not count or time.perf_counter() - start < float(seconds):
-            step()
-            count += 1
-        print((time.perf_counter() - start) / count, file=requests, flush=True)

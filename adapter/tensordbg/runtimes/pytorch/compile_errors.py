@@ -1,0 +1,58 @@
+"""An op whose inputs do not fit fails while Dynamo traces it, before anything has run."""
+
+import re
+from typing import Any
+
+from torch._dynamo import exc, utils
+
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import Failure, failure_while_building
+from tensordbg.engine.positions import Owner
+from tensordbg.engine.sources import source_of
+from tensordbg.graph.node import Origin
+from tensordbg.graph.site import Place, Role
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch import ops, tensors
+
+_FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+
+
+def install(engine: Engine) -> None:
+    compute_shapes = utils._get_fake_value_impl
+
+    @replaces(utils, "_get_fake_value_impl")
+    def compute_or_note(node: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return compute_shapes(node, *args, **kwargs)
+        except exc.TorchRuntimeError as error:
+            if failure := engine.build_guard.call(_failure_at, engine, node):
+                failure.attach(error)
+            raise
+
+
+def _failure_at(engine: Engine, failed: Any) -> Failure:
+    graph = engine.new_graph_number()
+
+    def origin(node: Any) -> Origin:
+        op = "argument" if node.op == "placeholder" else getattr(node.target, "__name__", str(node.target))
+        if source := getattr(node.meta.get("grapharg"), "source", None):
+            # Such as L['self']._modules['linear']._parameters['weight'].
+            return Origin((graph, ".".join(re.findall(r"\['(\w+)'\]", source.name)) or node.name), op)
+        return Origin((graph, node.name), op, _places(engine, node))
+
+    inputs = [
+        (origin(node), [tensors.spec_of(value)], 0)
+        for node in failed.all_input_nodes
+        for value in ops.tensors_in(node.meta.get("example_value"))
+    ]
+    return failure_while_building(engine, origin(failed), inputs)
+
+
+def _places(engine: Engine, node: Any) -> tuple[Place, ...]:
+    frames = reversed(_FRAME.findall(node.stack_trace or ""))
+    found = (
+        (source_of(path).statement_at(int(line)), name)
+        for path, line, name in frames
+        if engine.positions.owner(path) is Owner.USER
+    )
+    return tuple(Place(statement.span, name, Role.USER) for statement, name in found if statement)
