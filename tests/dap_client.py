@@ -260,7 +260,8 @@ class Debugger(Client):
         }
 
     def scope(self, name, frame=0):
-        return self.values(self.scopes(frame)[name])
+        assert name in (scopes := self.scopes(frame)), f"At {self.frames[frame]}:\n{self.output}"
+        return self.values(scopes[name])
 
     def break_on_writes(self, expression, **options):
         info = self.request("dataBreakpointInfo", name=expression, frameId=self.frames[0]["id"])

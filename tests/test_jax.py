@@ -1,7 +1,6 @@
 """What is particular to JAX. The conformance suite has the rest."""
 
 import itertools
-import sys
 
 import numpy as np
 import pytest
@@ -13,8 +12,8 @@ EITHER = pytest.mark.parametrize("wrap", ["jax.jit", ""], ids=["jit", "eager"])
 
 
 @pytest.fixture
-def d(shared_sessions):
-    return shared_sessions("jax", sys.executable)
+def d(shared_sessions, python):
+    return shared_sessions("jax", python)
 
 
 def at(marker):
@@ -120,6 +119,64 @@ def test_forward_mode_and_a_factor_are_the_backward_pass(d):
     )
     d.start(script, "y", nodes=["op:cos"])
     assert [d.node for _ in d.stops()] == ["gradients/f/sin/cos", "f/relu"] * 2
+
+
+def test_an_inlined_function_and_a_custom_jvp(d):
+    script = d.write_script(
+        HEADER,
+        """
+        @jax.custom_jvp
+        def wave(x):
+            y = jnp.sin(x)  # @y
+            return y
+
+        @wave.defjvp
+        def _(primals, tangents):
+            slope = tangents[0] * 7  # @slope
+            return jax.jit(wave.fun, inline=True)(*primals), slope
+
+        jax.jit(jax.grad(lambda x: 2 * wave(x)))(1.0)
+        """,
+    )
+    d.start(script, "y", "slope").stop()
+    assert (d.text("x"), d.text("y")) == ("f32[] 1.0", "f32[] 0.84147096")
+    assert (d.go()["line"], d.scope("Node")["pass"], d.text("out")) == (
+        script.line("slope"),
+        "backward",
+        "f32[] 14.0",
+    )
+    d.finish()
+
+
+def test_a_module_that_a_line_changes_in_place(d):
+    script = d.write_script(
+        HEADER,
+        """
+        import optax
+        from flax import nnx
+
+        class Counter(nnx.Module):
+            def __init__(self):
+                self.n = nnx.Param(jnp.array(10.0))
+
+            def __call__(self, x):
+                self.n[...] += x  # @add
+                return x
+
+        @nnx.jit
+        def train(model, optimizer, slopes):
+            model(1.0)
+            optimizer.update(model, slopes)  # @update
+
+        model = Counter()
+        train(model, nnx.Optimizer(model, optax.sgd(0.5), wrt=nnx.Param), nnx.state(Counter()))
+        """,
+    )
+    d.start(script, "add", "update").stop()
+    assert d.text("self.n[...]") == d.text("self.n") == "f32[] 11.0"
+    assert d.go()["line"] == script.line("update")
+    assert (d.text("model.n"), d.text("optimizer.step")) == ("f32[] 6.0", "u32[] 1")
+    d.finish()
 
 
 def test_donated_buffers_and_keys(d):
@@ -302,7 +359,13 @@ def test_flax_nnx(d, wrap):
 
 @EITHER
 @pytest.mark.parametrize(
-    ("expression", "op"), [("wide + jnp.ones(5)", "add"), ("wide.reshape(7)", "reshape"), ("[wide][3]", None)]
+    ("expression", "op"),
+    [
+        ("wide + jnp.ones(5)", "add"),
+        ("wide.reshape(7)", "reshape"),
+        ("jnp.einsum('ij,ij', wide, wide.T)", "einsum"),
+        ("[wide][3]", None),
+    ],
 )
 def test_errors(d, wrap, expression, op):
     script = d.write_script(

@@ -1,18 +1,18 @@
 """What is particular to PyTorch. The conformance suite has the rest."""
 
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+
+from dap_client import Refused
 
 pytestmark = pytest.mark.xdist_group("pytorch")
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)"
 
 
 @pytest.fixture
-def d(shared_sessions):
-    return shared_sessions("pytorch", sys.executable)
+def d(shared_sessions, python):
+    return shared_sessions("pytorch", python)
 
 
 def at(marker):
@@ -252,6 +252,78 @@ def test_a_gradient_node_shows_no_value_of_an_earlier_run(d):
     assert d.start(script, nodes=["gradients/sin/cos"]).stop()["line"] == script.line("made")
     assert (d.text("shift"), d.text("inputs[0]")) == ("f32[2] not kept", "f32[2] [2.0, 2.0]")
     d.finish()
+
+
+def test_hover_on_lines_of_other_runs_and_iterations(d):
+    script = d.write_script(
+        HEADER,
+        """
+        layer, x = nn.Identity(), torch.ones(1)
+        for step in range(2):
+            with torch.no_grad():
+                y = layer(x + 0)  # @earlier run
+            x = x + 10  # @rebound
+            g = x + 1  # @stop
+            x = g * 10  # @ahead
+        for step in range(2):
+            g = x + 1  # @same run
+            x = g * 10  # @next
+        """,
+    )
+    d.start(script, at("stop")).stop()
+    assert (d.hover("x", "earlier run"), d.hover("x", "rebound", before="= ")) == ("not kept", "f32[1] [1.0]")
+    d.break_on_lines(at("same run") | {"hitCondition": "2"})
+    d.go()
+    assert d.hover("g", "next") == d.text("g") != d.hover("g", "stop")
+    assert d.hover("x", "next") == "not computed yet"
+    d.clear_and_finish()
+
+
+def test_a_gradient_resolves_by_position(d):
+    script = d.write_script(
+        HEADER,
+        """
+        w, layer = torch.ones(1, requires_grad=True), nn.Sequential(nn.LazyLinear(1))
+        (3 * w + layer(torch.tensor([5.0]))).sum().backward()
+        layer = layer[0]
+        size = layer.weight.grad.norm()  # @before
+        nn.utils.clip_grad_value_(layer.parameters(), 1)
+        w.data -= w.grad  # @update
+        done = w * 1  # @done
+        """,
+    )
+    d.start(script, at("done")).stop()
+    assert (d.hover("layer.weight.grad", "before"), d.text("layer.weight.grad")) == (
+        "f32[1,1] [[5.0]]",
+        "f32[1,1] [[1.0]]",
+    )
+    assert d.hover("w.grad", "update") == "f32[1] [3.0]"
+    with pytest.raises(Refused, match="only the elements of this tensor were kept"):
+        d.text("$out.grad")
+    d.finish()
+
+
+def test_autograd_counts_writes_as_it_does_without_the_debugger(d):
+    script = d.write_script(
+        HEADER,
+        """
+        for kind in ("foreach", "fused"):
+            w = torch.ones(2, requires_grad=True)
+            loss = (w * w).sum()
+            loss.backward(retain_graph=True)
+            before = w.grad._version
+            nn.utils.clip_grad_norm_(w, 1)
+            torch.optim.Adam([w], **{kind: True}).step()
+            try:
+                loss.backward()
+            except RuntimeError as error:
+                print("inplace" in str(error))
+            print(w._version, w.grad._version - before)
+        """,
+    )
+    d.start(script, nodes=["nowhere"]).finish()
+    assert d.printed == d.run_plain(script)
+    assert d.printed.startswith("True")
 
 
 def test_where_runs_end(d):

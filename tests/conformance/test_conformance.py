@@ -191,6 +191,29 @@ def test_a_name_resolves_by_the_current_call(runtime):
     assert factors == ["1.0", "2.0", "3.0"]
 
 
+def test_a_comprehensions_variable_is_that_of_the_node(runtime):
+    script = runtime.script("""
+        @compiled
+        def grow(x):
+            parts = {"a": x, "b": x + 1, "c": x + 2}
+            waves = {key: sin(part) for key, part in parts.items()}  # @waves
+            doubled = list(map(lambda wave: wave * 2, waves.values()))  # @doubled
+            return doubled
+
+        grow(array(1.0))
+    """)
+    d = runtime.d.start(script, nodes=[f"op:{runtime.op('sin')}"])
+    seen = [(d.text("key"), d.text("part"), d.hover("part", "waves", before="sin(")) for _ in d.stops()]
+    assert seen == [(f"'{key}'", f"f32[] {n}.0", f"f32[] {n}.0") for n, key in enumerate("abc", 1)]
+
+    d.start(script, runtime.result("waves", "key == 'b'"), runtime.result("doubled")).stop()
+    assert d.text("part") == "f32[] 2.0"
+    d.go()
+    close(d.array("wave"), np.sin(3))
+    close(d.array("doubled"), 2 * np.sin([1, 2, 3]))
+    d.finish()
+
+
 def test_loops_and_their_gradients(runtime):
     script = runtime.script(f"""
         def body(h):
@@ -352,7 +375,7 @@ def test_a_shape_error_stops_with_its_inputs_and_their_lines(runtime, nodes):
         project(ones((2, 3)))
     """)
     d = runtime.d.start(script, nodes=nodes, on_thread=True)
-    assert (d.stop()["line"], d.stopped["reason"]) == (script.line("failing"), "exception")
+    assert (d.stop()["line"], d.stopped["reason"]) == (script.line("failing"), "exception"), d.output
     assert fnmatch.fnmatch(op_on_top(d), runtime.op("matmul"))
     assert [text.split()[0] for text in d.scope("Inputs").values()] == ["f32[2,3]", "f32[4,5]"]
     makers = [(frame["line"], frame["name"].split()[-1]) for frame in d.frames[1:3]]

@@ -10,7 +10,7 @@ from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpo
 from tensordbg.engine.ports import Host
 from tensordbg.engine.sources import source_of
 from tensordbg.graph.node import Node, Program
-from tensordbg.graph.site import Place, occasion
+from tensordbg.graph.site import Place
 
 # A breakpoint, and for a line breakpoint the place in the node's stack that it is on.
 Target = tuple[Breakpoint, Place | None]
@@ -139,7 +139,10 @@ def _results(point: LineBreakpoint, candidates: list[tuple[Node, int]]) -> Itera
         if place and node.source != "argument":
             # A library's statements are not followed, so there a stretch of nodes is one execution.
             stretch, previous = stretch if position == previous + 1 else position, position
-            last[occasion(node.origin.stack, place) if place.moment else stretch] = (node, (point, place))
+            last[point.occasion(node.origin.stack, place) if place.moment else stretch] = (
+                node,
+                (point, place),
+            )
     return last.values()
 
 

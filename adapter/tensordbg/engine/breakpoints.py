@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tensordbg.engine import syntax
 from tensordbg.engine.sources import Statement, canonical, source_of
 from tensordbg.graph.node import Node
-from tensordbg.graph.site import Place, Role, Span, is_expression
+from tensordbg.graph.site import Place, Role, Span, is_expression, items_in, occasion
 
 _HIT_COUNT = re.compile(r"\s*(==|>=|<=|>|<|%|)\s*(\d+)\s*")
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
@@ -140,6 +140,21 @@ class LineBreakpoint(Breakpoint):
         """Whether it is a node stop in eager code too."""
         texts = [self.condition, *LOG_FIELD.findall(self.log_message)]
         return self.column is not None or any(map(self._uses_node_word, filter(None, texts)))
+
+    @functools.cached_property
+    def _is_for_each_item(self) -> bool:
+        """Whether it is about a comprehension's items, rather than about the statement's result."""
+        statement = self.statement
+        if not statement or self.problem:
+            return False
+        is_within = (self.column is not None or self.line != statement.span.line) and bool(self.operations)
+        is_within = is_within and all(map(statement.is_in_comprehension, self.operations))
+        return is_within or bool(syntax.parse(self.condition or "True").names & statement.item_names)
+
+    def occasion(self, stack: tuple[Place, ...], place: Place) -> tuple[object, ...]:
+        """Equal for the nodes of which it stops at the last."""
+        items = items_in(stack, place.moment.statement) if place.moment and self._is_for_each_item else []
+        return *occasion(stack, place), *map(id, items)
 
     @property
     def needs_eager_nodes(self) -> bool:

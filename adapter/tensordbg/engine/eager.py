@@ -134,7 +134,7 @@ class EagerWatch(Watch):
         results: list[Target] = [
             (point, place)
             for point, place in self._lines(execution.node)
-            if not (following and is_on(following, point, place))
+            if not (following and is_on(following, point, execution.node, place))
         ]
         return self._immediate_targets(execution) + results
 

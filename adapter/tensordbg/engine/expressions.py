@@ -148,6 +148,8 @@ class Context:
             return resolved.name
         if name in ("shape", "dtype") and resolved.value is None:
             return getattr(resolved.spec, name)
+        if (framework := self.frameworks.of_type(type(resolved.value))) and name in framework.live_attributes:
+            raise NoValue(f"only the elements of this tensor were kept, and not its .{name}")
         is_its_own = hasattr(type(owner), name) and not hasattr(np.ndarray, name)
         if is_its_own and self.frameworks.of_type(type(owner)) and not values.has_own_operand(resolved):
             return getattr(owner, name)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Hashable, Iterator
 
+from tensordbg.engine.members import UNKNOWN
 from tensordbg.engine.ports import Compound, Framework, Tree
 from tensordbg.graph.node import Symbol
 
@@ -35,6 +36,10 @@ class Frameworks:
     def identity(self, value: object) -> Hashable:
         framework = self.of_type(type(value))
         return framework.identity(value) if framework else id(value)
+
+    def member(self, owner: object, name: str) -> object:
+        found = (framework.member(owner, name) for framework in self._all)
+        return next((value for value in found if value is not UNKNOWN), UNKNOWN)
 
     def tree(self, value: object) -> Tree | None:
         return next(filter(None, (framework.tree(value) for framework in self._all)), None)

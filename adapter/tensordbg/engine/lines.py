@@ -46,7 +46,8 @@ class Lines:
         known = self.has_made_nodes(statement)
         if known is not None and (not known or self._frameworks.is_building()):
             return known
-        tensors = [value for value in values if self._frameworks.of_type(type(value))]
+        known_types = (self._frameworks.of_type, self._frameworks.of_model_type)
+        tensors = [value for value in values if any(find(type(value)) for find in known_types)]
         return any(map(self._frameworks.is_symbolic, values)) or any(
             framework.makes_nodes(used) for framework in frameworks for used in (*callees, *tensors)
         )

@@ -5,6 +5,7 @@ statement assigned is read when the next one does, or when the frame is found to
 """
 
 import collections
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -38,6 +39,9 @@ class _Followed:
     instruction: int = -1
     # The identities of what the names of its loop held.
     pass_through_loop: tuple[int, ...] = ()
+    # Of a comprehension or a lambda: its names' values, and those as they are kept.
+    item_values: dict[str, object] | None = None
+    item: dict[str, object] | None = None
 
 
 class Moments:
@@ -59,13 +63,30 @@ class Moments:
             self._complete(followed, names, statement)
             if followed.outer:
                 self._complete(followed.outer, names, statement, from_block=True)
+            if is_expression(frame.f_code.co_name) or _is_inlined(statement, position.place.span):
+                # They change within the statement, so each node has its own.
+                names |= dict.fromkeys(statement.item_names & names.keys(), Missing())
             followed.moment = Moment(statement.span, followed.invocation, names)
-            followed.statement = statement
+            followed.statement, followed.item_values = statement, None
             followed.invocation.moments.append(followed.moment)
         followed.callee, followed.instruction = callee, frame.f_lasti
         if statement.loop and self._positions.is_direct_call(callee):
             followed.pass_through_loop = _loop_state(frame, statement)
         return followed.moment
+
+    def item(self, frame: FrameType, position: Position) -> dict[str, object] | None:
+        """For the frame's current node, as `Place.item` has it."""
+        statement = position.statement
+        if not statement or not statement.item_names:
+            return None
+        if not is_expression(frame.f_code.co_name) and not _is_inlined(statement, position.place.span):
+            return None
+        followed, names = self._followed[frame_id(frame)], frame.f_locals
+        values = {name: names[name] for name in statement.item_names if name in names}
+        old = followed.item_values
+        if old is None or old.keys() != values.keys() or any(old[n] is not values[n] for n in values):
+            followed.item_values, followed.item = values, snapshots.freeze(values, self._frameworks)
+        return followed.item
 
     def complete(self, frame: FrameType) -> None:
         """If the frame has left the statement of its latest node, reads what that assigned."""
@@ -90,7 +111,7 @@ class Moments:
                     followed.moment.runs_graph = runs_graph
                 else:
                     self._complete(followed, self._snapshot(followed), now)
-            followed.frame = followed.callee = followed.moment = None
+            followed.frame = followed.callee = followed.moment = followed.item_values = None
         self.holds_frames = False
 
     def forget(self) -> None:
@@ -144,8 +165,14 @@ class Moments:
         for each in reversed(list(_with_outer(followed))):
             local |= each.f_locals
         visible = collections.ChainMap(local, frame.f_globals)
-        paths = current.scope.members | (statement.paths if statement else {})
-        found = {path: stored_value(part, visible) for path, part in paths.items() if path not in local}
+        paths = dict(current.scope.members)
+        for mentioned in filter(None, (followed.statement, statement)):
+            paths |= mentioned.paths
+        found = {
+            path: stored_value(part, visible, self._frameworks.member)
+            for path, part in paths.items()
+            if path not in local
+        }
         known = {path: value for path, value in found.items() if value is not UNKNOWN}
         frozen = snapshots.freeze(local | known, self._frameworks)
         if frame.f_locals is not frame.f_globals:
@@ -178,6 +205,16 @@ class Moments:
             if statement.is_header and (name in statement.reads or not is_intact):
                 continue
             moment.assigned.setdefault(name, value if is_own_result or is_intact else Missing())
+        for name in (statement.paths.keys() & names.keys() & moment.before.keys()) - statement.assigns:
+            # A container that the statement has changed in place, as `optimizer.update(model, ...)` does.
+            new = snapshots.symbols(names[name]) - snapshots.symbols(moment.before[name])
+            if new and all(symbol.node in moment.made for symbol in new):
+                moment.assigned.setdefault(name, names[name])
+
+
+def _is_inlined(statement: Statement, span: Span) -> bool:
+    """From Python 3.12, most comprehensions run in their function's frame."""
+    return sys.version_info >= (3, 12) and statement.is_in_comprehension(span)
 
 
 def _loop_state(frame: FrameType, statement: Statement) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """What the script's names mean at a place in graph code."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
@@ -10,9 +11,8 @@ from tensordbg.engine.lineage import Viewpoint, creation_stack
 from tensordbg.engine.moments import frame_id
 from tensordbg.engine.snapshots import Missing
 from tensordbg.engine.sources import Statement, canonical, source_of, statement_of
-from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Execution
-from tensordbg.graph.site import Invocation, Moment, Span
+from tensordbg.graph.site import Invocation, Moment, Span, items_in
 
 # How far back a hover looks for a call of the function that it is in.
 _MOST_SEARCHED = 20_000
@@ -31,6 +31,8 @@ class Names:
 
     def lookup(self, name: str) -> object:
         """Raises KeyError."""
+        if name in (item := self._item()):
+            return snapshots.thaw(item[name], self._is_now())
         if self.moment and self.moment.invocation:
             try:
                 return self._in_graph_code(name, self.moment, self.moment.invocation)
@@ -44,7 +46,7 @@ class Names:
     def member(self, path: str) -> object:
         """What `self.hidden` or the like held here. Raises KeyError if it is to be read as it is now."""
         moment = self.moment
-        if not (moment and moment.invocation):
+        if not (moment and moment.invocation) or re.split(r"\W", path)[0] in self._item():
             raise KeyError(path)
         running, statement = self._running(moment.invocation), statement_of(moment.statement)
         frozen = self._frozen(path, moment, statement, running)
@@ -71,12 +73,10 @@ class Names:
             invocation = moment.invocation
             if invocation and _is_same(invocation.scope, statement.scope.span):
                 there = _nearest(invocation, moment, statement)
-                is_store = statement.is_store_at(line, column)
-                if not there and is_store:
-                    there = _unseen(statement, moment)
-                return Names(
-                    self.viewpoint.at(execution), self.live, there or moment, is_store if there else None
-                )
+                is_store: bool | None = statement.is_store_at(line, column)
+                if not there:
+                    there, is_store = self._unseen(statement, moment, bool(is_store))
+                return Names(self.viewpoint.at(execution), self.live, there, is_store)
         for frame in self.live:
             here = source_of(frame.f_code.co_filename).statement_at(frame.f_lineno)
             if here and _is_same(here.scope.span, statement.scope.span):
@@ -88,12 +88,46 @@ class Names:
         unreached = Invocation(statement.scope.span, module, statement.scope.names, None)
         return Names(self.viewpoint, self.live, Moment(statement.span, unreached))
 
+    def _unseen(self, statement: Statement, now: Moment, is_store: bool) -> tuple[Moment, bool | None]:
+        """For a statement with no node in this run: hides each tensor that may be another assignment's."""
+        here, line = now.statement, statement.span.line
+        is_ahead = line > here.line
+        others = [each for each in statement.scope.statements if not each.is_header or each.binds]
+        if is_ahead:
+            rivals = [each for each in others if here.line < each.span.line < line + is_store]
+        elif statement.span.column <= here.column or not is_store:
+            rivals = [each for each in others if line + is_store <= each.span.line < here.line]
+        else:
+            # It is in a block that may not have run.
+            rivals = [each for each in others if each is not statement]
+        doubtful = {
+            name
+            for each in rivals
+            for name in (each.binds if each.is_header else each.assigns | each.writes_into)
+        }
+        is_pending = is_ahead and now.invocation is not None and self._running(now.invocation) is not None
+        known = {**now.before, **now.assigned}
+        hidden = {
+            name: Missing(NOT_COMPUTED) if is_pending else Missing()
+            for name in doubtful
+            if is_pending or snapshots.holds_tensor(known.get(name))
+        }
+        if is_ahead:
+            return Moment(here, now.invocation, now.before | hidden, now.assigned | hidden), None
+        return Moment(here, now.invocation, now.before | hidden), False
+
     def _moments(self, viewpoint: Viewpoint) -> Iterator[tuple[Execution, Moment]]:
         if self.moment:
             yield viewpoint.execution, self.moment
         earlier = (each for each in reversed(viewpoint.run.executions) if each.index <= viewpoint.now)
         for execution in itertools.chain([viewpoint.execution], itertools.islice(earlier, _MOST_SEARCHED)):
             yield from ((execution, place.moment) for place in creation_stack(execution) if place.moment)
+
+    def _item(self) -> dict[str, object]:
+        if not (self.viewpoint and self.moment):
+            return {}
+        items = items_in(creation_stack(self.viewpoint.execution), self.moment.statement)
+        return {name: value for item in items for name, value in item.items()}
 
     def _running(self, invocation: Invocation) -> FrameType | None:
         return next((frame for frame in self.live if frame_id(frame) == invocation.running), None)
@@ -110,6 +144,11 @@ class Names:
     def _in_graph_code(self, name: str, moment: Moment, invocation: Invocation) -> object:
         running, statement = self._running(invocation), statement_of(moment.statement)
         is_live = running is not None and name in running.f_locals
+        if statement and name in statement.assigns - statement.item_names:
+            # From a lambda or a comprehension, what its statement assigns is the function's.
+            outer = self._enclosing(invocation)
+            if outer and outer.invocation and outer.statement == moment.statement:
+                return self._in_graph_code(name, outer, outer.invocation)
         try:
             frozen = self._frozen(name, moment, statement, running)
         except KeyError:
@@ -152,25 +191,10 @@ class Names:
         return moment.before[name]
 
     def _is_computed(self, frozen: object) -> bool:
-        symbols = [leaf for leaf in snapshots.leaves(frozen) if isinstance(leaf, Symbol)]
+        symbols = snapshots.symbols(frozen)
         return self.viewpoint is not None and all(
             self.viewpoint.tensor(symbol).absence != NOT_COMPUTED for symbol in symbols
         )
-
-
-def _unseen(statement: Statement, now: Moment) -> Moment | None:
-    """For an assignment that made no node: hides each tensor that may be another assignment's."""
-    here = now.statement
-    has_surely_run = statement.span.line < here.line and statement.span.column <= here.column
-    rivals = [
-        other
-        for other in statement.scope.statements
-        if other is not statement and not other.is_header
-        if not has_surely_run or statement.span.line < other.span.line <= here.line
-    ]
-    doubtful = [name for name in statement.assigns if any(name in other.assigns for other in rivals)]
-    hidden: dict[str, object] = {n: Missing() for n in doubtful if snapshots.holds_tensor(now.before.get(n))}
-    return Moment(statement.span, now.invocation, now.before, hidden) if hidden else None
 
 
 def _is_positional(name: str, frozen: object, statement: Statement) -> bool:
@@ -188,7 +212,7 @@ def _nearest(invocation: Invocation, now: Moment, statement: Statement) -> Momen
     """The execution of a statement that goes with `now`: the same pass through a Python loop."""
     index = invocation.moments.index(now)
     past, future = invocation.moments[index::-1], invocation.moments[index + 1 :]
-    order = future + past if statement.span.line > now.statement.line else past + future
+    order = future if statement.span.line > now.statement.line else past + future
     return next((each for each in order if _is_same(each.statement, statement.span)), None)
 
 

@@ -140,7 +140,8 @@ class Origins(threading.local):
         position = self._positions.of(frame, instruction)
         capture.shadow_layer()
         moment = self.moments.current(frame, callee, position)
-        capture.stack.append(Place(position.place.span, position.place.function, Role.USER, moment))
+        item = self.moments.item(frame, position)
+        capture.stack.append(Place(position.place.span, position.place.function, Role.USER, moment, item))
         if moment:
             capture.frames[moment] = (frame, callee)
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tensordbg.engine.members import UNKNOWN
 from tensordbg.graph.node import Symbol
 from tensordbg.tensors.view import Spec, TensorView
 
@@ -81,6 +82,8 @@ class Framework(ABC):
 
     # Whether expressions compute with its own tensors, rather than with NumPy arrays of their elements.
     is_own_operand = False
+    # Those that a kept value would get wrong, because they are of the script's own object.
+    live_attributes: frozenset[str] = frozenset()
 
     @abstractmethod
     def is_tensor_type(self, kind: type) -> bool: ...
@@ -99,6 +102,10 @@ class Framework(ABC):
     def keep(self, tensor: Any) -> Callable[[], object] | None:
         """Gives the present value later, or None by then. Needed where a weak reference would not do."""
         return None
+
+    def member(self, owner: object, name: str) -> object:
+        """An attribute that is stored elsewhere than in the object's dict, or else `UNKNOWN`."""
+        return UNKNOWN
 
     def symbol(self, tensor: Any) -> Symbol | Compound | None:
         """None if the tensor is not part of a graph."""

@@ -60,9 +60,9 @@ class Waiting:
 
     def goes_on_with(self, node: Node) -> bool:
         """Whether the node belongs to this line, or to a call that it made."""
-        if self.point and self.point.operation:
-            return is_on(node, self.point, self.place)
-        if self.point or self.frame:
+        if self.point:
+            return is_on(node, self.point, self.execution.node, self.place)
+        if self.frame:
             return any(place.moment is self.place.moment for place in node.origin.stack)
         return line_of(node) == line_of(self.execution.node)
 
@@ -141,9 +141,12 @@ class Results:
                 )
 
 
-def is_on(node: Node, point: LineBreakpoint, place: Place) -> bool:
-    other = point.place_in(node.origin.stack)
-    return other is not None and other.moment is place.moment
+def is_on(node: Node, point: LineBreakpoint, earlier: Node, place: Place) -> bool:
+    """Whether the node is part of the same execution of the breakpoint's line as the earlier one."""
+    stack = node.origin.stack
+    same = (each for each in stack if each.moment is place.moment)
+    other = point.place_in(stack) if point.operation else next(same, None)
+    return other is not None and point.occasion(stack, other) == point.occasion(earlier.origin.stack, place)
 
 
 def _is_raising(frame: FrameType) -> bool:

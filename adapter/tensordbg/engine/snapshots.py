@@ -108,6 +108,11 @@ def thaw(frozen: object, as_it_is_now: bool) -> object:
     return map_leaves(frozen, thaw_leaf)
 
 
+def symbols(frozen: object) -> set[Symbol]:
+    found = (each for leaf in leaves(frozen) for each in (leaf.leaves if isinstance(leaf, Tree) else [leaf]))
+    return {each for each in found if isinstance(each, Symbol)}
+
+
 def holds_tensor(frozen: object) -> bool:
     return any(
         isinstance(leaf, Symbol | Compound | Tree) or (isinstance(leaf, _Weak) and leaf.is_tensor)

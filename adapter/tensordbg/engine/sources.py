@@ -93,6 +93,25 @@ class Statement:
         return frozenset(part.id for part in self.parts if isinstance(part, ast.Name) and _is_store(part))
 
     @functools.cached_property
+    def writes_into(self) -> frozenset[str]:
+        """What it seems to change in place: as `x[0] = 1` does, or by PyTorch's convention `x.add_(1)`."""
+        subjects: list[ast.expr] = []
+        for part in self.parts:
+            match part:
+                case ast.Subscript(subject, _, ast.Store()):
+                    subjects.append(subject)
+                case ast.Call(ast.Attribute(owner, name), args) if name.endswith("_"):
+                    subjects += [owner, *args[:1]]
+        return frozenset(filter(None, (path_of(part) for each in subjects for part in ast.walk(each))))
+
+    @functools.cached_property
+    def item_names(self) -> frozenset[str]:
+        """The variables of its comprehensions, and the parameters of its lambdas."""
+        targets = (ast.walk(part.target) for part in self.parts if isinstance(part, ast.comprehension))
+        names = [each.id for target in targets for each in target if isinstance(each, ast.Name)]
+        return frozenset(names + [part.arg for part in self.parts if isinstance(part, ast.arg)])
+
+    @functools.cached_property
     def blocks(self) -> list[range]:
         """The lines of each of its blocks."""
         clauses = [self.node, *getattr(self.node, "handlers", ()), *getattr(self.node, "cases", ())]
@@ -148,12 +167,12 @@ class Statement:
     def operation_at(self, line: int, column: int) -> Span | None:
         return next((span for span in self.operations if span.contains(line, column)), None)
 
+    @functools.cached_property
+    def _comprehensions(self) -> list[ast.AST]:
+        return [part for part in self.parts if isinstance(part, COMPREHENSIONS)]
+
     def is_in_comprehension(self, span: Span) -> bool:
-        return any(
-            span_of(span.file, part).contains(span.line, span.column)
-            for part in self.parts
-            if isinstance(part, COMPREHENSIONS)
-        )
+        return any(span_of(span.file, part).contains(span.line, span.column) for part in self._comprehensions)
 
     def is_store_at(self, line: int, column: int) -> bool:
         return any(span_of("", part).contains(line, column) for part in self.parts if _is_store(part))

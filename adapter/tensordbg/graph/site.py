@@ -1,6 +1,7 @@
 """Where a node came from, and what the code's names held there."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,10 +77,19 @@ class Place:
     function: str
     role: Role
     moment: Moment | None = None
+    # What a comprehension's variables or a lambda's parameters held. One object for each item or call.
+    item: dict[str, object] | None = field(default=None, compare=False)
 
     @property
     def is_shown(self) -> bool:
         return self.role not in (Role.LIBRARY, Role.SHADOWED)
+
+
+def items_in(stack: Sequence[Place], statement: Span) -> list[dict[str, object]]:
+    """Those of the statement's comprehensions and lambdas, outermost first."""
+    return [
+        p.item for p in reversed(stack) if p.item is not None and p.moment and p.moment.statement == statement
+    ]
 
 
 def occasion(stack: tuple[Place, ...], place: Place) -> tuple[object, ...]:

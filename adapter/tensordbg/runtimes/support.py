@@ -54,8 +54,8 @@ SUPPORTED = [
         "PyTorch",
         "torch",
         ("torch",),
-        oldest=(2, 13),
-        newest=(2, 13),
+        oldest=(2, 9),
+        newest=(2, 14),
         runtimes={
             frozenset({"torch"}): "tensordbg.runtimes.pytorch.install",
             frozenset({"torch", "torch._dynamo"}): "tensordbg.runtimes.pytorch.compiled",

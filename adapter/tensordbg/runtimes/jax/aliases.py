@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import sys
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,15 +124,13 @@ def marked(jaxpr: Any) -> dict[Any, list[Alias]]:
 
 def install(engine: Engine) -> None:
     evaluate, to_jaxpr, guard = core.eval_jaxpr, partial_eval.tracers_to_jaxpr, engine.build_guard
+    inline = partial_eval.inline_jaxpr_into_trace
 
     @replaces(core, "eval_jaxpr")
     def evaluate_and_carry(jaxpr: Any, consts: Any, *args: Any, **kwargs: Any) -> Any:
         found = guard.call(marked, jaxpr) if _marks.by_variable else None
         if not found:
             return evaluate(jaxpr, consts, *args, **kwargs)
-        # Asking for more results adds nothing to the jaxpr that is being built.
-        unnamed = jaxpr.debug_info.with_unknown_names()
-        extended = jaxpr.replace(outvars=[*jaxpr.outvars, *found], debug_info=unnamed)
         count, is_eager = (
             len(jaxpr.outvars),
             engine.is_armed and not engine.thread.is_looking and not is_staging(),
@@ -141,10 +140,18 @@ def install(engine: Engine) -> None:
                 stack.enter_context(engine.in_graph())
             watch = engine.eager_run() if is_eager and engine.needs_eager_nodes else None
             stack.enter_context(watch.in_call() if watch else contextlib.nullcontext())
-            results = evaluate(extended, consts, *args, **kwargs)
+            results = evaluate(_also_returning(jaxpr, found), consts, *args, **kwargs)
             if watch:
                 guard.call(_name, watch, dict(zip(found, results[count:], strict=True)))
         guard.call(_carry, list(found.values()), results[count:])
+        return results[:count]
+
+    @replaces(partial_eval, "inline_jaxpr_into_trace")
+    def inline_and_carry(trace: Any, src: Any, jaxpr: Any, *args: Any) -> Any:
+        found, count = guard.call(marked, jaxpr), len(jaxpr.outvars)
+        results = inline(trace, src, _also_returning(jaxpr, found) if found else jaxpr, *args)
+        if found:
+            guard.call(_carry, list(found.values()), results[count:])
         return results[:count]
 
     @replaces(partial_eval, "tracers_to_jaxpr")
@@ -153,6 +160,13 @@ def install(engine: Engine) -> None:
         if _marks.pending:
             guard.call(_settle, in_tracers, built[0])
         return built
+
+
+def _also_returning(jaxpr: Any, variables: Iterable[Any]) -> Any:
+    """Asking for more results adds nothing to the jaxpr that is being built."""
+    return jaxpr.replace(
+        outvars=[*jaxpr.outvars, *variables], debug_info=jaxpr.debug_info.with_unknown_names()
+    )
 
 
 def _has_line_breakpoint(engine: Engine, jaxpr: Any) -> bool:

@@ -106,6 +106,9 @@ def _new_call(engine: Engine, primitive: Any, params: dict[str, Any]) -> tags.Ca
 
 
 def _note_results(engine: Engine, call: tags.Call, results: Any) -> None:
+    if any(type(aliases.unwrap(result)[0]) is partial_eval.JaxprTracer for result in results):
+        # A tangent in a custom derivative. It runs only transposed.
+        call.pass_ = "backward"
     if len(results) == 1:
         cotangents.note_tangent(call, results[0])
     symbols = [symbol for result in results if (symbol := aliases.symbol_of(result, result_of=call))]

@@ -113,7 +113,9 @@ class Jax(Framework):
         return Model(type(value).__name__, {path: part for path, part in parts.items() if part is not None})
 
     def is_symbolic(self, value: object) -> bool:
-        return isinstance(value, core.Tracer) and aliases.is_staged(self.unwrap(value))
+        return (
+            isinstance(value, core.Tracer) and aliases.is_staging() and aliases.is_staged(self.unwrap(value))
+        )
 
     def is_building(self) -> bool:
         return aliases.is_staging()
@@ -122,7 +124,7 @@ class Jax(Framework):
         if not aliases.is_staging():
             return False
         module = getattr(used, "__module__", None) if callable(used) and not isinstance(used, type) else None
-        return self.is_tensor_type(type(used)) or str(module).startswith(_OP_MODULES)
+        return self.is_tensor_type(type(used)) or bool(self.tree(used)) or str(module).startswith(_OP_MODULES)
 
     def variable(self, value: Any) -> object | None:
         return ops.variable_of(value)

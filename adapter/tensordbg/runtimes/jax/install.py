@@ -4,6 +4,7 @@ import os
 
 import jax
 import jaxlib
+import opt_einsum
 from jax._src import source_info_util, traceback_util
 
 from tensordbg.engine.engine import Engine
@@ -12,7 +13,7 @@ from tensordbg.runtimes.jax.framework import Jax
 
 
 def install(engine: Engine) -> None:
-    for package in (jax, jaxlib):
+    for package in (jax, jaxlib, opt_einsum):
         engine.positions.hide(os.path.dirname(package.__file__))
     # Or else JAX would take our hooks for the user's code, in its errors and in what it compiles.
     own_folder = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "")

@@ -1,9 +1,10 @@
 """An op whose inputs do not fit fails while Dynamo traces it, before anything has run."""
 
 import re
+import threading
 from typing import Any
 
-from torch._dynamo import exc, utils
+from torch._dynamo import utils
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_while_building
@@ -17,17 +18,31 @@ from tensordbg.runtimes.pytorch import ops, tensors
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
-def install(engine: Engine) -> None:
-    compute_shapes = utils._get_fake_value_impl
+class _Latest(threading.local):
+    failure: Failure | None = None
 
-    @replaces(utils, "_get_fake_value_impl")
-    def compute_or_note(node: Any, *args: Any, **kwargs: Any) -> Any:
+
+_latest = _Latest()
+
+
+def install(engine: Engine) -> None:
+    run_node = utils.run_node
+
+    @replaces(utils, "run_node")
+    def run_or_note(tracer: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        _latest.failure = None
         try:
-            return compute_shapes(node, *args, **kwargs)
-        except exc.TorchRuntimeError as error:
-            if failure := engine.build_guard.call(_failure_at, engine, node):
-                failure.attach(error)
+            return run_node(tracer, node, *args, **kwargs)
+        except Exception:
+            _latest.failure = engine.build_guard.call(_failure_at, engine, node)
             raise
+
+
+def explain(error: BaseException) -> None:
+    """Call with the error that Dynamo has made of an op's."""
+    failure, _latest.failure = _latest.failure, None
+    if failure:
+        failure.attach(error)
 
 
 def _failure_at(engine: Engine, failed: Any) -> Failure:

@@ -5,6 +5,7 @@ Then its Python runs instead. Which lines that has is known from what Dynamo has
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +14,7 @@ from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame as frame_hook
-from torch._dynamo import eval_frame, symbolic_convert, types
-from torch._higher_order_ops.utils import _in_hop_compile
+from torch._dynamo import eval_frame, exc, symbolic_convert, types
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
@@ -24,6 +24,9 @@ from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch import compile_errors, mode, runs, tensors
 from tensordbg.runtimes.pytorch.memory import Region, Variable
 from tensordbg.runtimes.pytorch.mode import state
+
+# These compile what they are given to find what it closes over, without which its gradient would be wrong.
+_ALWAYS_COMPILING = ("torch._higher_order_ops", "torch.nn.attention")
 
 
 class _NodesWanted(BaseException):
@@ -66,18 +69,21 @@ class _Calls:
         self.current = _Current()
         self._functions: dict[object, _Function] = {}
 
-    def wrap(self, compiled: Any, original: Any, is_inductor: bool) -> Callable[..., Any]:
+    def wrap(self, compiled: Any, backend: Any) -> Callable[..., Any]:
+        original = compiled._torchdynamo_orig_callable
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
         function = self._functions.setdefault(_key(original), _Function())
 
         @functools.wraps(compiled)
         def call_as_run(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling() or state.is_compiled or self._engine.thread.is_looking:
                 return compiled(*args, **kwargs)
-            if _in_hop_compile():
-                return self._call_unseen(compiled, args, kwargs)
+            if sys._getframe(1).f_globals["__name__"].startswith(_ALWAYS_COMPILING):
+                return self._call_for_pytorch(compiled, args, kwargs)
             if state.is_in_graph:
                 return original(*args, **kwargs)
-            state.draws_like_inductor = is_inductor
+            state.draws_like_inductor = isinstance(backend, torch._TorchCompileInductorWrapper)
             return self.call(function, compiled, original, args, kwargs)
 
         vars(call_as_run)["_torchdynamo_wrapper_id"] = id(call_as_run)
@@ -140,13 +146,23 @@ class _Calls:
                 engine.end_run(watch)
             self.current.graph.close()
 
-    def _call_unseen(self, compiled: Any, args: Any, kwargs: Any) -> Any:
-        if _in_hop_compile() and self._engine.needs_eager_nodes:
+    def _call_for_pytorch(self, compiled: Any, args: Any, kwargs: Any) -> Any:
+        if self._engine.needs_eager_nodes:
             self._engine.say_once("Cannot stop at the nodes inside torch.cond, flex_attention and the like.")
+        function, self.current.function = self.current.function, None
+        try:
+            return self._call_unseen(compiled, args, kwargs)
+        finally:
+            self.current.function = function
+
+    def _call_unseen(self, compiled: Any, args: Any, kwargs: Any) -> Any:
         state.is_compiled = True
         mode.sync()
         try:
             return compiled(*args, **kwargs)
+        except exc.TorchRuntimeError as error:
+            compile_errors.explain(error)
+            raise
         finally:
             state.is_compiled = False
             mode.mend_keys()
@@ -177,13 +193,7 @@ def install(engine: Engine) -> None:
             or type(compiled) is not FunctionType
         ):
             return compiled
-        is_inductor = isinstance(
-            eval_frame.innermost_backend(self.callback), torch._TorchCompileInductorWrapper
-        )
-        return (
-            calls.guard.call(calls.wrap, compiled, vars(compiled)["_torchdynamo_orig_callable"], is_inductor)
-            or compiled
-        )
+        return calls.guard.call(calls.wrap, compiled, self.callback) or compiled
 
     _follow_traces(engine, calls)
     compile_errors.install(engine)
@@ -199,7 +209,7 @@ def _follow_traces(engine: Engine, calls: _Calls) -> None:
     @replaces(symbolic_convert.InstructionTranslatorBase, "__init__")
     def start_and_note(self: Any, *args: Any, **kwargs: Any) -> None:
         start_trace(self, *args, **kwargs)
-        if (function := calls.current.function) and not _in_hop_compile():
+        if function := calls.current.function:
             calls.guard.call(function.add, self.f_code)
             if engine.is_armed and calls.guard.call(calls.needs_nodes, function):
                 raise _NodesWanted
@@ -207,7 +217,7 @@ def _follow_traces(engine: Engine, calls: _Calls) -> None:
     @replaces(eval_frame, "_callback_from_stance")
     def choose_abandonable_callback(callback: Any) -> Any:
         chosen = choose_callback(callback)
-        if not chosen or not engine.is_armed or not calls.current.function or _in_hop_compile():
+        if not chosen or not engine.is_armed or not calls.current.function:
             return chosen
 
         def compile_or_abandon(*args: Any, **kwargs: Any) -> Any:

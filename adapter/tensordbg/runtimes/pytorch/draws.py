@@ -20,13 +20,13 @@ _LOW = 0xFFFFFFFF
 
 
 def as_compiled(
-    engine: Engine, function: Any, arguments: dict[str, Any], caller: FrameType
-) -> Callable[..., Any]:
-    """What to call in place of a random op."""
-    op, given = ops.describe(function), arguments.get("self", torch.empty(0))
+    engine: Engine, op: ops.Op, arguments: dict[str, Any], caller: FrameType
+) -> Callable[..., Any] | None:
+    """What to call in place of a random op, if anything."""
+    given = arguments.get("self", torch.empty(0))
     is_idle = "dropout_p" in op.parameters and not arguments.get("dropout_p")
     if is_idle or arguments.get("generator") is not None or torch._inductor.config.fallback_random:
-        return function  # type: ignore[no-any-return]
+        return None
     device = torch.device(arguments.get("device") or given.device)
     code = caller.f_code
     is_dropout = op.name == "bernoulli_" and not {"bernoulli_", "feature_dropout", "alpha_dropout"} & set(
@@ -37,7 +37,7 @@ def as_compiled(
         engine.say_once(
             f"While a compiled function is stepped, {op.name} on {device} may draw other numbers."
         )
-        return function  # type: ignore[no-any-return]
+        return None
 
     def draw(*args: Any, **kwargs: Any) -> Any:
         with tensors.unseen():

@@ -10,6 +10,7 @@ import torch
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_of
+from tensordbg.engine.members import UNKNOWN
 from tensordbg.engine.ports import Framework, Model
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.pytorch import mode, post_mortem, tensors
@@ -26,6 +27,7 @@ _WATCHING_ADVICE = (
 
 class PyTorch(Framework):
     is_own_operand = True
+    live_attributes = frozenset({"grad", "grad_fn", "requires_grad", "is_leaf"})
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -64,6 +66,15 @@ class PyTorch(Framework):
                 return live if live is not None and records and records.shares(record, live) else record
 
         return kept
+
+    def member(self, owner: Any, name: str) -> object:
+        if name == "grad" and isinstance(owner, torch.Tensor):
+            with tensors.unseen():
+                return owner.grad if owner.is_leaf else UNKNOWN
+        if isinstance(owner, torch.nn.Module):
+            tables = (vars(owner).get(kind, {}) for kind in ("_parameters", "_buffers", "_modules"))
+            return next((table[name] for table in tables if name in table), UNKNOWN)
+        return UNKNOWN
 
     def is_model_type(self, kind: type) -> bool:
         return issubclass(kind, torch.nn.Module)

@@ -83,7 +83,7 @@ def run_unseen(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     with tensors.unseen():
         for tensor in op.written_tensors(op.named(args, kwargs)):
             memory.before_write(tensor)
-    return function(*args, **kwargs)
+    return ops.call(function, args, kwargs)
 
 
 def is_tracing() -> bool:

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -26,7 +26,6 @@ from tensordbg.runtimes.pytorch.memory import Memory, Region
 
 class _Within(enum.Enum):
     OPTIMIZER = enum.auto()
-    CUSTOM_FUNCTION = enum.auto()
     CHECKPOINT = enum.auto()
     BACKWARD = enum.auto()
 
@@ -82,9 +81,8 @@ class Nodes:
         engine.origins.mark(torch.nn.Module._call_impl.__code__, lambda f: Mark(subject=f.f_locals["self"]))
         for within, code in [
             (_Within.OPTIMIZER, runs.OPTIMIZER_STEP),
-            (_Within.CUSTOM_FUNCTION, torch.autograd.Function.apply.__code__),
             (_Within.CHECKPOINT, checkpoint.CheckpointFunction.backward.__code__),
-            (_Within.CHECKPOINT, _inner(checkpoint._checkpoint_without_reentrant_generator, "recompute_fn")),
+            (_Within.CHECKPOINT, _inner_function(checkpoint, "recompute_fn")),
             (_Within.BACKWARD, torch.autograd.graph._engine_run_backward.__code__),
             (_Within.BACKWARD, torch.autograd._make_grads.__code__),
         ]:
@@ -93,18 +91,15 @@ class Nodes:
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         begun = self._guard.call(self._begin, function, args, kwargs)
         if not begun:
-            return (
-                function(*args, **kwargs) if self._guard.broken else mode.run_unseen(function, args, kwargs)
-            )
-        op = ops.describe(function)
+            return (ops.call if self._guard.broken else mode.run_unseen)(function, args, kwargs)
+        op, draw = ops.describe(function), None
         if op.is_random and mode.state.is_in_graph and mode.state.draws_like_inductor:
             # The frames above this one are the mode's, and then the caller's.
-            arguments, caller = op.named(args, kwargs), sys._getframe(2)
-            function = (
-                self._guard.call(draws.as_compiled, self._engine, function, arguments, caller) or function
+            draw = self._guard.call(
+                draws.as_compiled, self._engine, op, op.named(args, kwargs), sys._getframe(2)
             )
         try:
-            result = function(*args, **kwargs)
+            result = draw(*args, **kwargs) if draw else ops.call(function, args, kwargs)
         except Exception as error:
             self._guard.call(self._fail, begun, error)
             raise
@@ -145,7 +140,7 @@ class Nodes:
             name: _readable(v) for name, v in arguments.items() if not any(True for _ in ops.tensors_in(v))
         }
         attempt.node.attributes = lambda: attributes
-        self._links.note(attempt.node.origin, watch.run.number, _Within.CUSTOM_FUNCTION in capture.subjects)
+        self._links.note(attempt.node.origin, watch.run.number, runs.is_in_custom_function())
         with tensors.unseen():
             inputs = [Memory.of(watch).find(paths.weight(tensor) or name, tensor) for name, tensor in given]
             written = op.written_tensors(arguments)
@@ -187,8 +182,10 @@ def _always(mark: Mark) -> Callable[[FrameType], Mark]:
     return lambda frame: mark
 
 
-def _inner(function: FunctionType, name: str) -> Any:
-    return next(each for each in function.__code__.co_consts if getattr(each, "co_name", "") == name)
+def _inner_function(module: ModuleType, name: str) -> Any:
+    functions = (each for each in vars(module).values() if isinstance(each, FunctionType))
+    constants = (constant for function in functions for constant in function.__code__.co_consts)
+    return next(each for each in constants if getattr(each, "co_name", "") == name)
 
 
 def _first_of(subjects: Sequence[object], *wanted: _Within) -> object:

@@ -15,6 +15,7 @@ _NOT_NODES = frozenset(
 )
 # The schemas of the batch norms do not say that these are written.
 _STATISTICS = ("running_mean", "running_var")
+_COUNTING_WRITES = torch._C.DispatchKey.ADInplaceOrView
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Op:
     written: frozenset[str]
     is_node: bool
     is_random: bool
+    # It writes by calling other ops, which count the writes for autograd, as a `foreach` op does.
+    writes_through_others: bool = False
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         names = self.parameters or (f"input {n}" for n in range(len(args)))
@@ -44,8 +47,24 @@ def describe(function: Any) -> Op:
     )
     has_result = bool(written) or any("Tensor" in str(each.type) for each in schema.returns)
     is_node = has_result and name not in _NOT_NODES and function.namespace != "profiler"
+    counts_writes = function.has_kernel_for_dispatch_key(_COUNTING_WRITES)
     is_random = torch.Tag.nondeterministic_seeded in function.tags
-    return Op(name, tuple(each.name for each in schema.arguments), written, is_node, is_random)
+    return Op(
+        name,
+        tuple(each.name for each in schema.arguments),
+        written,
+        is_node,
+        is_random,
+        bool(written) and not counts_writes,
+    )
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """From within a mode, where PyTorch has switched off the counting of writes."""
+    if not describe(function).writes_through_others:
+        return function(*args, **kwargs)
+    with torch._C._SetExcludeDispatchKeyGuard(_COUNTING_WRITES, False):
+        return function(*args, **kwargs)
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -46,10 +46,13 @@ def end_run(engine: Engine) -> None:
     engine.visit_thread()
 
 
+def is_in_custom_function() -> bool:
+    """The `forward` of an `autograd.Function`, such as a checkpoint's, has both kinds of gradient off."""
+    return not _C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def is_inference() -> bool:
-    # The forward of an `autograd.Function`, such as a checkpoint's, has both kinds of gradient off.
-    is_users_wish = _C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
-    return not torch.is_grad_enabled() and is_users_wish and _C._current_autograd_node() is None
+    return not (torch.is_grad_enabled() or is_in_custom_function() or _C._current_autograd_node())
 
 
 def never_compile(hook: Any) -> None:
@@ -160,9 +163,11 @@ def _follow_hand_written_steps(engine: Engine) -> None:
         if is_dynamo_compiling() or progress.has_optimizer or not progress.has_backward:
             return
         is_watchable = not (args[0] or state.is_compiled or state.is_in_graph or engine.thread.is_looking)
-        caller = sys._getframe(1).f_code
+        caller = sys._getframe(1)
+        # As a decorator, it is left by a wrapper of PyTorch's.
+        decorated = caller.f_locals.get("func") if caller.f_code.co_name == "decorate_context" else None
         is_users = (
-            caller.co_name == "decorate_context" or engine.positions.owner(caller.co_filename) is Owner.USER
+            engine.positions.owner(getattr(decorated, "__code__", caller.f_code).co_filename) is Owner.USER
         )
         if is_watchable and is_users and _C._current_autograd_node() is None:
             end_run(engine)

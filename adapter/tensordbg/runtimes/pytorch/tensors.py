@@ -47,6 +47,8 @@ def is_wrapper(tensor: Any) -> bool:
 
 def is_dense(tensor: Any) -> bool:
     """Whether its elements are where its storage, offset and strides say."""
+    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        return False
     is_special = tensor.is_nested or tensor.is_meta or tensor.is_quantized or tensor._is_zerotensor()
     return tensor.layout is torch.strided and not is_special and not is_wrapper(tensor)
 
