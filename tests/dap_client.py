@@ -260,7 +260,8 @@ class Debugger(Client):
         }
 
     def scope(self, name, frame=0):
-        assert name in (scopes := self.scopes(frame)), f"At {self.frames[frame]}:\n{self.output}"
+        scopes = self.scopes(frame)
+        assert name in scopes, f"At {self.frames[frame]}:\n{self.output}"
         return self.values(scopes[name])
 
     def break_on_writes(self, expression, **options):

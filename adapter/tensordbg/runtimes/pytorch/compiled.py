@@ -226,9 +226,10 @@ def _follow_traces(engine: Engine, calls: _Calls) -> None:
                     return chosen(*args, **kwargs)
             except _NodesWanted:
                 calls.enter_graph()
-                # Or else `fullgraph=True` would complain that nothing was compiled.
-                if frame_hook.set_fullgraph_compiled_frame_count(-1) >= 0:
-                    frame_hook.set_fullgraph_compiled_frame_count(1)
+                # Or else `fullgraph=True` would complain that nothing was compiled, where it counts that.
+                set_count = getattr(frame_hook, "set_fullgraph_compiled_frame_count", None)
+                if set_count and set_count(-1) >= 0:
+                    set_count(1)
             return types.ConvertFrameReturn(skip, apply_to_code=False)
 
         # By this, Dynamo finds what it has compiled before.

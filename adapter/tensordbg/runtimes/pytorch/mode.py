@@ -16,6 +16,7 @@ from torch import _C
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.faults import Guard
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch import memory, ops, tensors
 
@@ -33,7 +34,7 @@ class State(threading.local):
     draws_like_inductor = False
     # Autograd's next number when an op was last seen.
     sequence = 0
-    remover: "_Remover | None" = None
+    has_been_on = False
 
 
 state = State()
@@ -79,11 +80,16 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
 
 def run_unseen(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs an op that is no node, and keeps the values that it overwrites."""
+    op = _Switch.guard.call(_before_writes, function, args, kwargs)
+    return op.call(function, args, kwargs) if op else function(*args, **kwargs)
+
+
+def _before_writes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ops.Op:
     op = ops.describe(function)
     with tensors.unseen():
         for tensor in op.written_tensors(op.named(args, kwargs)):
             memory.before_write(tensor)
-    return ops.call(function, args, kwargs)
+    return op
 
 
 def is_tracing() -> bool:
@@ -94,6 +100,7 @@ def is_tracing() -> bool:
 class _Switch:
     engine: Engine
     mode: Mode
+    guard: Guard
 
 
 def sync() -> None:
@@ -112,7 +119,7 @@ def _set(is_wanted: bool) -> None:
         for each in [_Switch.mode] * is_wanted + [each for each in modes if each is not _Switch.mode]:
             _C._push_on_torch_dispatch_stack(each)
         state.sequence = torch._C._autograd._get_sequence_nr()
-        state.remover = state.remover or _Remover()
+        state.has_been_on = True
     state.is_on = is_wanted
     mend_keys()
 
@@ -127,21 +134,10 @@ def _stack() -> list[Any]:
     return [_C._get_dispatch_stack_at(index) for index in range(_C._len_torch_dispatch_stack())]
 
 
-class _Remover:
-    """A thread that ends with a mode on would need the interpreter's lock after it has left Python."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def __del__(self) -> None:
-        if self._thread == threading.get_ident() and _stack() == [_Switch.mode]:
-            _C._pop_torch_dispatch_stack(None)
-
-
 def install(engine: Engine, handle: Handler) -> None:
     _Switch.engine, _Switch.mode = engine, Mode(handle)
     engine.positions.hooks_under_c.add(Mode.__torch_dispatch__.__code__)
-    guard = engine.guard("watching PyTorch's ops")
+    _Switch.guard = guard = engine.guard("watching PyTorch's ops")
     start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
     leave_inference, to_numpy = torch.inference_mode.__exit__, torch.Tensor.numpy
 
@@ -149,11 +145,13 @@ def install(engine: Engine, handle: Handler) -> None:
     def start_watched(self: threading.Thread) -> None:
         guard.call(sync)
         start_thread(self)
+        # A thread that ends with a mode on would need the interpreter's lock after it has left Python.
+        guard.call(_set, False)
 
     @replaces(torch.inference_mode, "__exit__")
     def leave_and_mend(self: Any, *args: Any) -> None:
         leave_inference(self, *args)
-        if state.remover and not state.dispatching:
+        if state.has_been_on and not state.dispatching:
             mend_keys()
 
     def share_with_numpy(tensor: Any, **kwargs: Any) -> Any:
@@ -178,6 +176,6 @@ def install(engine: Engine, handle: Handler) -> None:
 
     engine.on_rearm.append(rearm)
     engine.on_thread.append(lambda: guard.call(sync))
-    atexit.register(setattr, state, "remover", None)
+    atexit.register(guard.call, _set, False)
     rearm()
     sync()

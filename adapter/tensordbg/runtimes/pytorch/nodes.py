@@ -91,7 +91,7 @@ class Nodes:
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         begun = self._guard.call(self._begin, function, args, kwargs)
         if not begun:
-            return (ops.call if self._guard.broken else mode.run_unseen)(function, args, kwargs)
+            return mode.run_unseen(function, args, kwargs)
         op, draw = ops.describe(function), None
         if op.is_random and mode.state.is_in_graph and mode.state.draws_like_inductor:
             # The frames above this one are the mode's, and then the caller's.
@@ -99,7 +99,7 @@ class Nodes:
                 draws.as_compiled, self._engine, op, op.named(args, kwargs), sys._getframe(2)
             )
         try:
-            result = draw(*args, **kwargs) if draw else ops.call(function, args, kwargs)
+            result = draw(*args, **kwargs) if draw else op.call(function, args, kwargs)
         except Exception as error:
             self._guard.call(self._fail, begun, error)
             raise

@@ -32,6 +32,13 @@ class Op:
         names = self.parameters or (f"input {n}" for n in range(len(args)))
         return dict(zip(names, args, strict=False)) | kwargs
 
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """From within a mode, where PyTorch has switched off the counting of writes."""
+        if not self.writes_through_others:
+            return function(*args, **kwargs)
+        with torch._C._SetExcludeDispatchKeyGuard(_COUNTING_WRITES, False):
+            return function(*args, **kwargs)
+
     def written_tensors(self, arguments: dict[str, Any]) -> list[Any]:
         names = (*self.written, *(_STATISTICS if arguments.get("training") else ()))
         return [tensor for name in arguments if name in names for tensor in tensors_in(arguments[name])]
@@ -47,7 +54,7 @@ def describe(function: Any) -> Op:
     )
     has_result = bool(written) or any("Tensor" in str(each.type) for each in schema.returns)
     is_node = has_result and name not in _NOT_NODES and function.namespace != "profiler"
-    counts_writes = function.has_kernel_for_dispatch_key(_COUNTING_WRITES)
+    counts_writes = not written or function.has_kernel_for_dispatch_key(_COUNTING_WRITES)
     is_random = torch.Tag.nondeterministic_seeded in function.tags
     return Op(
         name,
@@ -55,16 +62,8 @@ def describe(function: Any) -> Op:
         written,
         is_node,
         is_random,
-        bool(written) and not counts_writes,
+        not counts_writes,
     )
-
-
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """From within a mode, where PyTorch has switched off the counting of writes."""
-    if not describe(function).writes_through_others:
-        return function(*args, **kwargs)
-    with torch._C._SetExcludeDispatchKeyGuard(_COUNTING_WRITES, False):
-        return function(*args, **kwargs)
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
