@@ -31,7 +31,9 @@ class Side:
         with socket.create_server(("127.0.0.1", 0)) as server:
             self.debugger = Debugger(python, command=[sys.executable, "-m", *adapter])
             port = str(server.getsockname()[1])
-            self.debugger.launch(Script(HERE / "serve.py"), args=[port, framework], env=ENVIRONMENT)
+            self.debugger.launch(
+                Script(HERE / "serve.py"), args=[port, framework], env=ENVIRONMENT, subProcess=False
+            )
             with server.accept()[0] as link:
                 self._link = link.makefile("rw")
 

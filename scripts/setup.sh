@@ -75,7 +75,7 @@ need_tensordbg() {
 
 # A second interpreter for the models, with nothing of tensordbg in it. PyTorch for it would take gigabytes.
 need_newer_python() {
-    python_environment .cache/newer-python 12 "tensorflow>=2.22,<2.23" "numpy<2.6" "jax>=0.10,<0.11" optax
+    python_environment .cache/newer-python 12 "tensorflow>=2.22,<2.23" "numpy<2.6" "jax>=0.11,<0.12" flax optax
 }
 
 # Sets CODE_SERVER. A copy from conda-forge has to find its own Node.js first on PATH.

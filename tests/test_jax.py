@@ -1,19 +1,33 @@
 """What is particular to JAX. The conformance suite has the rest."""
 
 import itertools
+import os
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-pytestmark = pytest.mark.xdist_group("jax")
+from dap_client import NEWER_PYTHON
+
 HEADER = "import jax\nimport jax.numpy as jnp\nfrom jax import lax"
 EITHER = pytest.mark.parametrize("wrap", ["jax.jit", ""], ids=["jit", "eager"])
 
 
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(sys.executable, id="own", marks=pytest.mark.xdist_group("jax")),
+        pytest.param(str(NEWER_PYTHON), id="newer", marks=pytest.mark.xdist_group("jax-newer")),
+    ],
+)
+def interpreter(request):
+    return os.path.abspath(request.config.getoption("--model-python") or request.param)
+
+
 @pytest.fixture
-def d(shared_sessions, python):
-    return shared_sessions("jax", python)
+def d(shared_sessions, interpreter):
+    return shared_sessions("jax", interpreter)
 
 
 def at(marker):
@@ -387,6 +401,7 @@ def test_errors(d, wrap, expression, op):
     d.finish()
 
 
+@pytest.mark.both_pythons
 def test_arrays_sharded_over_several_devices(debug, run_plain, write):
     script = write("""
         import jax

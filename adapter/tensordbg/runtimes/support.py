@@ -66,7 +66,7 @@ SUPPORTED = [
         "jax",
         ("jax",),
         oldest=(0, 10),
-        newest=(0, 10),
+        newest=(0, 12),
         runtimes={
             frozenset({"jax"}): "tensordbg.runtimes.jax.install",
             frozenset({"jax", "optax"}): "tensordbg.runtimes.jax.optax",

@@ -18,14 +18,13 @@ from tensordbg.runtimes.jax import aliases, cotangents, modules, ops, tags
 from tensordbg.runtimes.patching import replaces
 
 _BOUNDARY = Mark(is_boundary=True)
-# The first is in a cache that does not say what it wraps.
+# The functions that begin a jaxpr. Some are in caches that do not say what they wrap.
 _TRACES = [
-    next(
-        f
-        for f in gc.get_referents(partial_eval.trace_to_jaxpr)
-        if getattr(f, "__name__", "") == "trace_to_jaxpr"
-    ).__code__,
-    inspect.unwrap(partial_eval.trace_to_jaxpr_dynamic).__code__,
+    inner.__code__
+    for name, outer in vars(partial_eval).items()
+    if name.startswith("trace_to_jaxpr")
+    for inner in (inspect.unwrap(outer), *gc.get_referents(outer))
+    if inspect.isfunction(inner) and "DynamicJaxprTrace" in inner.__code__.co_names
 ]
 # Beneath these, JAX binds primitives of its own accord.
 _MACHINERY = frozenset(
@@ -63,10 +62,10 @@ def install(engine: Engine) -> None:
         return results
 
     @replaces(ad, "backward_pass3")
-    def transpose_tagged(*args: Any, **kwargs: Any) -> None:
+    def transpose_tagged(*args: Any, **kwargs: Any) -> Any:
         stack = guard.call(lambda: tuple(engine.origins.capture().stack)) if aliases.is_staging() else None
         with tags.tagged(tags.Backward(stack or ())):
-            transpose(*args, **kwargs)
+            return transpose(*args, **kwargs)
 
     def after_frames_return(owner: Any, name: str) -> None:
         original = getattr(owner, name)

@@ -98,7 +98,10 @@ def install(engine: Engine) -> None:
 
     @replaces(pjit, "_run_python_pjit")
     def run_called(p: Any, args_flat: Any, fun: Any, args: Any, kwargs: Any) -> Any:
-        if not core.trace_state_clean() or p.params["jaxpr"].jaxpr.is_high:
+        jaxpr = p.params["jaxpr"]
+        # JAX lowers types of the script's own, and then calls the function again as a primitive.
+        has_own_types = jaxpr.is_high and any(aval.is_high for aval in (*jaxpr.in_avals, *jaxpr.out_avals))
+        if has_own_types or not core.trace_state_clean():
             return run_python(p, args_flat, fun, args, kwargs)
         if id(fun) not in counted and dispatcher.guard.call(dispatcher.is_run, p.params):
             counted.add(id(fun))
@@ -118,7 +121,7 @@ def install(engine: Engine) -> None:
             flat,
             p.out_tree,
             args_flat,
-            p.params["jaxpr"],
+            jaxpr,
             None,
             None,
             [],

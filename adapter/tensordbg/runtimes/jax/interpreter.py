@@ -86,7 +86,6 @@ class Interpreter:
         frame, jaxpr = _Frame(body, activation), body.jaxpr
         frame.write(jaxpr.constvars, [_held("constant", value) for value in body.consts])
         frame.write(jaxpr.invars, arguments)
-        last_uses = core.last_used(jaxpr)
         to_run = {step.node for step in body.walk()} if self._is_shadow and not activation.parent else None
         for step in body.steps:
             if to_run is not None:
@@ -94,7 +93,8 @@ class Interpreter:
                     return []
                 to_run -= {each.node for each in step.walk()}
             self._run_step(step, frame)
-            core.clean_up_dead_vars(step.equation, frame.values, last_uses)
+            for variable in step.last_uses:
+                del frame.values[variable]
         return list(map(frame.read, jaxpr.outvars))
 
     def _run_step(self, step: Step, frame: _Frame) -> None:
@@ -157,7 +157,13 @@ class Interpreter:
 
     def _scan(self, step: Step, outer: Activation, inputs: list[Held]) -> list[Held]:
         params, rows = step.equation.params, []
-        fixed, carried = params["num_consts"], params["num_carry"]
+        # JAX 0.11 replaced the counts with a tree.
+        counts = (
+            map(len, params["ft_in"].unpack())
+            if "ft_in" in params
+            else (params["num_consts"], params["num_carry"])
+        )
+        fixed, carried, *_ = counts
         carry, scanned = inputs[fixed : fixed + carried], inputs[fixed + carried :]
         direction = -1 if params["reverse"] else 1
         for index in range(params["length"])[::direction]:

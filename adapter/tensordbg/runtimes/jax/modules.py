@@ -16,7 +16,7 @@ _UPDATES = frozenset({"update_fn", "update", "apply_updates"})
 
 def is_pytree_type(kind: type) -> bool:
     """Other than the containers that Python has."""
-    return kind in tree_util._registry and not issubclass(kind, dict | list | tuple | type(None))
+    return tree_util.is_tree_node(kind) and not issubclass(kind, dict | list | tuple | type(None))
 
 
 def children(tree: Any) -> dict[str, Any]:

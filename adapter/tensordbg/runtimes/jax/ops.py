@@ -35,7 +35,7 @@ def variable_of(value: object) -> object | None:
 def inner_jaxprs(params: dict[str, Any]) -> list[Any]:
     """Closed or not, in the order of their parameters' names."""
     values = (each for _, v in sorted(params.items()) for each in (v if isinstance(v, tuple) else [v]))
-    return [each for each in values if isinstance(each, core.Jaxpr | core.ClosedJaxpr)]
+    return [each for each in values if hasattr(each, "eqns")]
 
 
 def all_equations(jaxpr: Any) -> Iterator[Any]:

@@ -33,6 +33,8 @@ class Step:
     shown: list[int] = field(default_factory=list)
     # Part of a derivative that is computed along with the forward pass.
     is_factor: bool = False
+    # The variables that no later step needs.
+    last_uses: set[Any] = field(default_factory=set)
     # For the interpreter, if the equation has to be compiled to run.
     compiled: Any = None
 
@@ -131,16 +133,17 @@ class Reader:
         """Of a call's equations, those that lead to its results are the call. The rest is its derivative."""
         wanted: dict[Any, set[Call | None]] = collections.defaultdict(set)
         wanted |= {variable: {each.result_of for each in marks} for variable, marks in body.aliases.items()}
-        used, live = set(_variables(body.jaxpr.outvars)) | body.aliases.keys(), []
+        used, live = set(_variables(body.jaxpr.outvars)), []
         for step in reversed(body.steps):
             inputs, outputs = _variables(step.equation.invars), step.equation.outvars
             serves = {call for variable in outputs for call in wanted[variable] if call in step.calls}
             call = step.calls[-1] if step.calls and not step.equation.effects else None
             step.is_factor = call in self._results and call not in serves
-            if step.is_factor and used.isdisjoint(outputs):
+            if step.is_factor and used.isdisjoint(outputs) and body.aliases.keys().isdisjoint(outputs):
                 # Left over from a rule of JAX's: no name has it, and it is not compiled either.
                 continue
             live.append(step)
+            step.last_uses = {*inputs, *outputs} - used
             used.update(inputs)
             for variable in inputs:
                 wanted[variable] |= serves
