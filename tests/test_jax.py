@@ -193,6 +193,28 @@ def test_a_module_that_a_line_changes_in_place(d):
     d.finish()
 
 
+def test_tracing_again_and_again_leaves_little_behind(d):
+    script = d.write_script(
+        HEADER,
+        """
+        import gc, sys
+
+        def kept(x):
+            y = x * 2  # @y
+            return y
+
+        traced = jax.jit(kept).trace(1.0)
+        for turn in range(22):
+            jax.make_jaxpr(lambda x: [x := lax.neg(x) for _ in range(1000)][-1])(1.0)
+            gc.collect()
+        print(len(sys.modules["tensordbg.runtimes.jax.aliases"]._marks.by_variable))
+        traced.lower().compile()(1.0)
+        """,
+    )
+    assert [(d.text("x"), d.text("y")) for _ in d.start(script, "y").stops()] == [("f32[] 1.0", "f32[] 2.0")]
+    assert int(d.printed) < 15_000
+
+
 def test_donated_buffers_and_keys(d):
     script = d.write_script(
         HEADER,

@@ -551,6 +551,32 @@ def test_unusual_tensors(d):
         d.finish()
 
 
+def test_a_runs_values_are_let_go_when_it_ends(d):
+    script = d.write_script(
+        HEADER,
+        """
+        import gc
+        from torch.multiprocessing.reductions import StorageWeakRef
+        model = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters())
+        optimizer.step()
+        gc.disable()
+
+        def train(batch):
+            hidden = model(batch).relu()
+            hidden.sum().backward()
+            return [StorageWeakRef(each.untyped_storage()) for each in (batch, hidden)]
+
+        storages = train(torch.ones(2))
+        optimizer.step()
+        print([each.expired() for each in storages])
+        gc.enable()
+        """,
+    )
+    d.start(script, nodes=["nowhere"]).finish()
+    assert d.printed == "[True, True]\n"
+
+
 def test_looking_draws_no_number(d):
     script = d.write_script(HEADER, "x = torch.ones(3).exp()\nprint(torch.rand(2).tolist())")
     d.start(script, nodes=["exp"]).stop()

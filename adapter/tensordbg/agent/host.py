@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 
 from tensordbg.agent.gate import Gate
-from tensordbg.agent.pydevd_link import Cause, Json, Pydevd
+from tensordbg.agent.pydevd_link import Cause, Json, Pydevd, T
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_of
@@ -85,6 +85,9 @@ class DebugpyHost:
 
     def is_own_file(self, path: str) -> bool:
         return self._pydevd.is_own_file(path)
+
+    def untraced(self, work: Callable[..., T], *args: object) -> T:
+        return self._pydevd.untraced(work, *args)
 
     def spawn(self, work: Callable[[], None]) -> None:
         self._pydevd.spawn(work)

@@ -4,10 +4,10 @@ import contextlib
 import ctypes
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import pydevd
 from _pydevd_bundle import pydevd_comm_constants as codes
@@ -26,6 +26,7 @@ from _pydevd_bundle.pydevd_suspended_frames import _ObjectVariable
 from _pydevd_bundle.pydevd_thread_lifecycle import resume_threads
 from _pydevd_bundle.pydevd_utils import ScopeRequest, convert_dap_log_message_to_expression
 
+T = TypeVar("T")
 Json = dict[str, Any]
 StepState = tuple[int, int, FrameType | None]
 Cause = Literal["step", "breakpoint", "raised", "uncaught", "other thread"]
@@ -40,6 +41,11 @@ _CAUSES: dict[int, Cause] = {
     codes.CMD_ADD_EXCEPTION_BREAK: "uncaught",
     codes.CMD_THREAD_SUSPEND: "other thread",
 }
+_thread_state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_enter_tracing, _leave_tracing = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{name}Tracing", ctypes.pythonapi))
+    for name in ("Enter", "Leave")
+)
 
 
 class Presenter(Protocol):
@@ -154,16 +160,27 @@ class Pydevd:
         vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
         thread.start()
 
+    def untraced(self, work: Callable[..., T], *args: object) -> T:
+        state = _thread_state()
+        _enter_tracing(state)
+        try:
+            return work(*args)
+        finally:
+            _leave_tracing(state)
+
     def pause(self, frame: FrameType) -> None:
         """Stops here and now; `debugpy.breakpoint()` would wait for the next line of user code."""
         thread = threading.current_thread()
-        if self._db.pydb_disposed:
-            return
-        with _as_if_tracing():
+
+        def wait() -> None:
             set_additional_thread_info(thread)
             self._db.notify_thread_created(_current_thread_id(), thread)
             self._db.set_suspend(thread, codes.CMD_SET_BREAK)
             self._wait(thread, frame, "line", None)
+
+        if not self._db.pydb_disposed:
+            # pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12.
+            self.untraced(wait)
 
     def intercept_stops(
         self, around: Callable[[FrameType, Cause, BaseException | None, Callable[[], None]], bool]
@@ -370,15 +387,3 @@ def _current_thread_id() -> str:
 def _reference(dap_id: int) -> tuple[int, Any]:
     found = BaseSchema._translate_id_from_dap(dap_id)
     return (found.variable_reference, found) if isinstance(found, ScopeRequest) else (found, None)
-
-
-@contextlib.contextmanager
-def _as_if_tracing() -> Iterator[None]:
-    """pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12."""
-    api = ctypes.pythonapi
-    state = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", api))())
-    api.PyThreadState_EnterTracing(state)
-    try:
-        yield
-    finally:
-        api.PyThreadState_LeaveTracing(state)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.graph.node import Symbol
@@ -13,6 +13,8 @@ from tensordbg.tensors.view import Spec, TensorView
 if TYPE_CHECKING:
     from tensordbg.engine.breakpoints import Breakpoint
     from tensordbg.engine.failures import Failure
+
+T = TypeVar("T")
 
 
 class Host(Protocol):
@@ -45,6 +47,9 @@ class Host(Protocol):
 
     def is_own_file(self, path: str) -> bool:
         """Whether the file belongs to the debugger itself."""
+
+    def untraced(self, work: Callable[..., T], *args: object) -> T:
+        """Calls our own code faster, by keeping the front end from tracing it."""
 
     def spawn(self, work: Callable[[], None]) -> None:
         """Start a thread that the user never sees, and that goes on during a stop."""

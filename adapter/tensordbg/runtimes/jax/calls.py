@@ -52,7 +52,12 @@ def install(engine: Engine) -> None:
 
     @replaces(core.Primitive, "bind")
     def bind_tagged(self: Any, *args: Any, **params: Any) -> Any:
-        is_plain = context.trace is core.eval_trace or thread.is_looking
+        # As `is_staging`, without a call: pydevd traces each one, and eager code comes here for every op.
+        trace = context.trace
+        while trace is not None and type(trace) is not partial_eval.DynamicJaxprTrace:
+            trace = getattr(trace, "parent_trace", None)
+        is_watched = engine.needs_eager_nodes and context.trace is not core.eval_trace
+        is_plain = not (trace or is_watched) or thread.is_looking
         call = None if is_plain else guard.call(_new_call, engine, self, params)
         if call is None:
             return bind(self, *args, **params)
@@ -83,8 +88,6 @@ def install(engine: Engine) -> None:
 
 def _new_call(engine: Engine, primitive: Any, params: dict[str, Any]) -> tags.Call | None:
     is_staged = aliases.is_staging()
-    if not (is_staged or engine.needs_eager_nodes):
-        return None
     for frame in running_frames(sys._getframe()):
         if id(frame.f_code) in _MACHINERY:
             return None

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from jax._src import core
 from jax._src.interpreters import ad, batching, partial_eval
 
 from tensordbg.engine.engine import Engine
@@ -29,7 +30,7 @@ def install(engine: Engine) -> None:
     @replaces(ad.ValAccum, "freeze")
     def freeze_and_note(self: Any) -> Any:
         cotangent = freeze(self)
-        if engine.needs_eager_nodes or aliases.is_staging():
+        if engine.needs_eager_nodes or (core.trace_ctx.trace is not core.eval_trace and aliases.is_staging()):
             engine.build_guard.call(_note_cotangent, cotangent)
         return cotangent
 

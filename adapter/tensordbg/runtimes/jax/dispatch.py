@@ -32,15 +32,17 @@ class _Dispatcher:
         self._engine = engine
         self._thread = _Thread()
         self.guard = engine.guard("stepping through jax.jit")
-        self._is_run: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        # By the identity of each jaxpr that has been called.
+        self.are_runs: dict[int, bool] = {}
         self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
 
     def is_run(self, params: Params) -> bool:
         """Not for the functions of `jnp`, nor for a library's small helpers, which ask to be inlined."""
         jaxpr = params["jaxpr"]
-        known = self._is_run.get(jaxpr)
+        known = self.are_runs.get(id(jaxpr))
         if known is None:
-            known = self._is_run[jaxpr] = any(
+            weakref.finalize(jaxpr, self.are_runs.pop, id(jaxpr), None)
+            known = self.are_runs[id(jaxpr)] = any(
                 not params["inline"] or any(place.role is Role.USER for place in call.stack)
                 for call in programs.calls_within(jaxpr)
             )
@@ -128,6 +130,8 @@ def install(engine: Engine) -> None:
         )
 
     def run_as_primitive(*args: Any, **params: Any) -> Any:
+        if not engine.needs_eager_nodes and dispatcher.are_runs.get(id(params["jaxpr"])) is False:
+            return run_bound(*args, **params)
         return dispatcher.call(params, args, functools.partial(run_bound, *args, **params))[0]
 
     def count_run(function: Any, *_: object) -> None:

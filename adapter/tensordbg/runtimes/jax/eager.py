@@ -18,10 +18,10 @@ from tensordbg.runtimes.patching import replaces
 def call_as_node(
     engine: Engine, guard: Guard, params: dict[str, Any], arguments: Sequence[Any], native: Callable[[], Any]
 ) -> Any:
-    begun = guard.call(_begin, engine, params)
+    begun = engine.host.untraced(guard.call, _begin, engine, params)
     results = native()
     if begun:
-        guard.call(_finish, *begun, arguments, results)
+        engine.host.untraced(guard.call, _finish, *begun, arguments, results)
     return results
 
 

@@ -45,7 +45,9 @@ class Function:
 
     def show(self, watch: Watch, arguments: Sequence[Any]) -> None:
         try:
-            Interpreter(watch, is_shadow=True).run(self._body, self._arguments, arguments)
+            self._engine.host.untraced(
+                Interpreter(watch, is_shadow=True).run, self._body, self._arguments, arguments
+            )
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             self._engine.say_once(f"Cannot go on node by node in {self._name}, which runs compiled. {reason}")

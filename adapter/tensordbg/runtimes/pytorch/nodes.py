@@ -89,7 +89,7 @@ class Nodes:
             engine.origins.mark(code, _always(Mark(subject=within)))
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        begun = self._guard.call(self._begin, function, args, kwargs)
+        begun = self._engine.host.untraced(self._guard.call, self._begin, function, args, kwargs)
         if not begun:
             return mode.run_unseen(function, args, kwargs)
         op, draw = ops.describe(function), None
@@ -103,7 +103,7 @@ class Nodes:
         except Exception as error:
             self._guard.call(self._fail, begun, error)
             raise
-        self._guard.call(self._finish, begun, result)
+        self._engine.host.untraced(self._guard.call, self._finish, begun, result)
         return result
 
     def keep_gradients(self, roots: Sequence[Any], stack: contextlib.ExitStack) -> None:

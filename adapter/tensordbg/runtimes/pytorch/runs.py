@@ -1,6 +1,6 @@
 """Where PyTorch's runs end. These hooks are always in place, so each costs very little.
 
-Dynamo traces through them. `is_dynamo_compiling` comes first in each, so that it finds nothing else.
+Dynamo traces through them. `is_dynamo_compiling` comes first, so that it finds nothing else.
 """
 
 import contextlib
@@ -16,7 +16,6 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.origins import running_frames
 from tensordbg.engine.positions import Owner
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch.mode import state
@@ -43,7 +42,8 @@ last_results: dict[int, tuple[Any, Any] | None] = {}
 def end_run(engine: Engine) -> None:
     progress.has_backward = progress.has_compiled_call = False
     engine.end_eager_run()
-    engine.visit_thread()
+    if engine.needs_eager_nodes or state.is_on:
+        engine.visit_thread()
 
 
 def is_in_custom_function() -> bool:
@@ -66,8 +66,7 @@ def never_compile(hook: Any) -> None:
 def install(engine: Engine, before_backward: BeforeBackward) -> None:
     _follow_modules(engine)
     _follow_backward(engine, before_backward)
-    _follow_optimizers(engine)
-    _follow_hand_written_steps(engine)
+    _follow_optimizers(engine, _follow_hand_written_steps(engine))
 
 
 def _follow_modules(engine: Engine) -> None:
@@ -75,7 +74,7 @@ def _follow_modules(engine: Engine) -> None:
 
     @replaces(torch.nn.Module, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or state.is_compiled:
+        if state.is_compiled:
             return call_module(self, *args, **kwargs)
         # As the original does, so that a call has no more frames than before.
         call = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
@@ -98,6 +97,8 @@ def _follow_modules(engine: Engine) -> None:
         return result
 
     never_compile(call_in_run)
+    # Dynamo traces this in its place, which saves asking on each call whether Dynamo is tracing.
+    vars(call_in_run)["_torchdynamo_inline"] = call_module
 
 
 def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
@@ -121,14 +122,16 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
     never_compile(run_backward_here)
 
 
-def _follow_optimizers(engine: Engine) -> None:
+def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callable[[], None]) -> None:
     prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
 
     def after_step(*_: object) -> None:
         if is_dynamo_compiling() or state.is_compiled or state.is_in_graph or engine.thread.is_looking:
             return
         # One optimizer may wrap another, or step in a hook in the middle of the backward pass.
-        steps = sum(frame.f_code is OPTIMIZER_STEP for frame in running_frames(sys._getframe()))
+        steps, frame = 0, sys._getframe()
+        while frame := frame.f_back:  # type: ignore[assignment]
+            steps += frame.f_code is OPTIMIZER_STEP
         if steps == 1 and _C._current_autograd_node() is None:
             end_run(engine)
 
@@ -137,6 +140,7 @@ def _follow_optimizers(engine: Engine) -> None:
         prepare(self)
         if not is_dynamo_compiling():
             Progress.has_optimizer = True
+            stop_following_hand_written_steps()
 
     @replaces(torch.amp.GradScaler, "update")
     def update_and_end_skipped_step(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -153,14 +157,14 @@ def _follow_optimizers(engine: Engine) -> None:
         never_compile(hook)
 
 
-def _follow_hand_written_steps(engine: Engine) -> None:
+def _follow_hand_written_steps(engine: Engine) -> Callable[[], None]:
     """Without an optimizer, the step is the user's `no_grad` block that follows the backward pass."""
     leave_block = torch.no_grad.__exit__
 
     @replaces(torch.no_grad, "__exit__")
     def leave_and_end_step(self: Any, *args: Any) -> None:
         leave_block(self, *args)
-        if is_dynamo_compiling() or progress.has_optimizer or not progress.has_backward:
+        if is_dynamo_compiling() or not progress.has_backward:
             return
         is_watchable = not (args[0] or state.is_compiled or state.is_in_graph or engine.thread.is_looking)
         caller = sys._getframe(1)
@@ -173,3 +177,4 @@ def _follow_hand_written_steps(engine: Engine) -> None:
             end_run(engine)
 
     never_compile(leave_and_end_step)
+    return lambda: setattr(torch.no_grad, "__exit__", leave_block)
