@@ -65,6 +65,28 @@ def test_a_name_states_its_vmap_axes_and_its_iteration(d, wrap):
     assert d.printed == d.run_plain(script)
 
 
+def test_a_long_scan_is_one_node_unless_something_waits_inside_it(d):
+    script = d.write_script(
+        HEADER,
+        """
+        def add(total, n):
+            return total + n, None  # @add
+
+        @jax.jit
+        def f(ns):
+            return lax.scan(add, 0, ns)[0] * 2  # @after
+
+        f(jnp.arange(2000))
+        """,
+    )
+    d.start(script, "after").stop()
+    assert (d.text("out"), int(d.scope("Run")["nodes so far"]) < 10) == ("i32[] 3998000", True)
+    d.finish()
+    d.start(script, {"line": "add", "hitCondition": "3"}).stop()
+    assert d.text("total + n") == "i32[] 3"
+    d.clear_and_finish()
+
+
 def test_while_and_cond(d):
     script = d.write_script(
         HEADER,

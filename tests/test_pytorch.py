@@ -431,6 +431,49 @@ def test_a_compiled_function_stays_compiled_until_its_nodes_are_needed(d):
     assert d.printed == plain.replace("0, 1, 2", "1, 2")
 
 
+def test_a_data_breakpoint_leaves_a_compiled_model_compiled(d):
+    script = d.write_script(
+        HEADER,
+        """
+        model = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Dropout(), nn.Linear(8, 1))
+        fast, optimizer = torch.compile(model), torch.optim.Adam(model.parameters())
+        for step in range(3):  # @loop
+            fast(torch.ones(4, 8)).square().mean().backward()
+            optimizer.step()
+        print(model[0].weight.tolist())
+        """,
+    )
+    d.start(script, "loop").stop()
+    d.break_on_lines()
+    d.break_on_writes("model[0].weight")
+    d.request("continue", threadId=d.stopped["threadId"])
+    assert [d.node for _ in d.stops()] == ["optimizer/addcdiv_"] * 3
+    assert d.printed == d.run_plain(script)
+
+
+def test_a_compiled_function_that_writes_a_parameter_by_hand(d):
+    script = d.write_script(
+        HEADER,
+        """
+        w = nn.Parameter(torch.ones(1))
+
+        @torch.compile(backend="aot_eager")
+        def decay():
+            with torch.no_grad():
+                w.mul_(0.5)  # @inside
+
+        for step in range(2):  # @loop
+            decay()  # @call
+        """,
+    )
+    d.start(script, "loop").stop()
+    d.break_on_lines()
+    d.break_on_writes("w")
+    assert (d.go()["line"], d.text("out")) == (script.line("call"), "f32[1] [0.5]")
+    assert (d.go()["line"], d.text("out")) == (script.line("inside"), "f32[1] [0.25]")
+    d.finish()
+
+
 def test_a_compiled_training_step(d):
     script = d.write_script(
         HEADER,

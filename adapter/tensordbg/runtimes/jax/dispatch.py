@@ -70,10 +70,10 @@ class _Dispatcher:
         engine = self._engine
         number = engine.start_run()
         function = self.guard.call(self._function_to_step, params, arguments) if engine.is_armed else None
-        if function is None:
+        watch = self.guard.call(function.watch, number, arguments) if function else None
+        if function is None or watch is None:
             results = native()
         else:
-            watch = function.watch(number, arguments)
             if function.is_shadowed:
                 function.show(watch, arguments)
             results = native() if function.is_shadowed else function.run(watch, arguments, params)

@@ -79,7 +79,7 @@ class _Calls:
         def call_as_run(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling() or state.is_compiled or self._engine.thread.is_looking:
                 return compiled(*args, **kwargs)
-            if sys._getframe(1).f_globals["__name__"].startswith(_ALWAYS_COMPILING):
+            if sys._getframe(1).f_globals.get("__name__", "").startswith(_ALWAYS_COMPILING):
                 return self._call_for_pytorch(compiled, args, kwargs)
             if state.is_in_graph:
                 return original(*args, **kwargs)
@@ -96,8 +96,9 @@ class _Calls:
             runs.end_run(engine)
         runs.progress.has_compiled_call, self.current.function = True, function
         is_mid_run, thread.is_mid_run = thread.is_mid_run, True
-        watched = [p.variable for p in engine.armed.by_data if isinstance(p.variable, Variable)]
-        versions = [each.tensor._version for each in watched]
+        versions = [
+            (p.variable, p.variable.version) for p in engine.armed.by_data if isinstance(p.variable, Variable)
+        ]
         try:
             if engine.is_armed and self.guard.call(self.needs_nodes, function):
                 self.enter_graph()
@@ -110,7 +111,7 @@ class _Calls:
             self.current.function = None
             thread.is_mid_run = is_mid_run or (runs.progress.has_optimizer and torch.is_grad_enabled())
             self._leave_graph()
-        written = [each for each, old in zip(watched, versions, strict=True) if each.tensor._version != old]
+        written = [each for each, old in versions if each.version != old]
         function.written += written
         if written and not was_stepped:
             self.guard.call(self._report_writes, written)

@@ -120,6 +120,11 @@ class Variable:
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 
+    @property
+    def version(self) -> int:
+        """Grows with each write, where PyTorch counts them."""
+        return 0 if self.tensor.is_inference() else int(self.tensor._version)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Region):
             return isinstance(other, Variable) and other.tensor is self.tensor

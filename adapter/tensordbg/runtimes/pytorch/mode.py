@@ -126,6 +126,8 @@ def _set(is_wanted: bool) -> None:
 
 def mend_keys() -> None:
     """Call after one of PyTorch's guards has put back the dispatch keys from before a change of modes."""
+    if not state.has_been_on or state.dispatching:
+        return
     for key in (_C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot):
         _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
 
@@ -151,8 +153,7 @@ def install(engine: Engine, handle: Handler) -> None:
     @replaces(torch.inference_mode, "__exit__")
     def leave_and_mend(self: Any, *args: Any) -> None:
         leave_inference(self, *args)
-        if state.has_been_on and not state.dispatching:
-            mend_keys()
+        mend_keys()
 
     def share_with_numpy(tensor: Any, **kwargs: Any) -> Any:
         with tensors.unseen():
