@@ -64,7 +64,7 @@ def test_f5_on_the_jax_sample(tmp_path, sample):
         expect(window.stack.first).to_contain_text("advance/tanh (tanh) f32[32,8] iteration 0")
         window.press("F5")
         expect(window.stack.first).to_contain_text("iteration 1")
-        expect(window.hover("state = ", indent=8)).to_contain_text("(vmap axis 0, iteration 1)")
+        expect(window.hover("state = .*tanh", indent=8)).to_contain_text("(vmap axis 0, iteration 1)")
         window.command("Remove All Breakpoints")
         window.press("F5")
         expect(window.terminal).to_contain_text("final loss")

@@ -4,6 +4,7 @@ import functools
 import gc
 import inspect
 import sys
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -107,7 +108,8 @@ def _new_call(engine: Engine, primitive: Any, params: dict[str, Any]) -> tags.Ca
     return call
 
 
-def _note_results(engine: Engine, call: tags.Call, results: Any) -> None:
+def _note_results(engine: Engine, call: tags.Call, returned: Iterable[Any]) -> None:
+    results = list(returned)
     if any(type(aliases.unwrap(result)[0]) is partial_eval.JaxprTracer for result in results):
         # A tangent in a custom derivative. It runs only transposed.
         call.pass_ = "backward"
