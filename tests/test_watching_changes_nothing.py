@@ -191,8 +191,7 @@ def test_stepping_changes_no_draw_and_repeats_no_effect(debug, run_plain, write,
             d.go("stepIn")
         entered += 1
     assert entered == 2 * (9 * 2 + 1)
-    printed = "".join(body["output"] for body in d.events("output") if body["category"] == "stdout")
-    assert printed.split("\n") == run_plain(script).split("\n")
+    assert d.stdout.split("\n") == run_plain(script).split("\n")
 
 
 def test_a_run_that_cannot_be_stepped_safely_says_so(debug, run_plain, write):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tensordbg.graph.node import Node
 from tensordbg.graph.site import NodeKey
@@ -23,6 +24,13 @@ class Tensor:
     absence: str = NOT_KEPT
     # How the value differs from what the script's code sees, such as by an axis of `vmap`.
     remark: str = ""
+
+
+class Held(NamedTuple):
+    """The run may drop `tensor.value` to save memory while we still need `value`."""
+
+    value: Any
+    tensor: Tensor
 
 
 @dataclass(eq=False, slots=True)

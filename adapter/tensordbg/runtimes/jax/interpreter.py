@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax._src import core
 from tensordbg.engine.failures import Failure
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node
-from tensordbg.graph.run import Activation, Tensor
+from tensordbg.graph.run import Activation, Held, Tensor
 from tensordbg.runtimes.jax import ops
 from tensordbg.runtimes.jax.programs import Body, Step
 from tensordbg.runtimes.jax.tags import Call
@@ -21,13 +21,6 @@ from tensordbg.tensors.view import mapped_remark
 
 # A longer `scan` runs as one node, unless something waits for a node inside it.
 _LONGEST_STEPPED_SCAN = 1000
-
-
-class Held(NamedTuple):
-    """The run may drop `tensor.value` to save memory while we still need `value`."""
-
-    value: Any
-    tensor: Tensor
 
 
 def _held(name: str, value: Any, source: Held | None = None) -> Held:

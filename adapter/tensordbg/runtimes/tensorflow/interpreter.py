@@ -4,14 +4,14 @@ import collections
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tensorflow.python.framework import dtypes, errors
 
 from tensordbg.engine.failures import Failure
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Activation, Tensor
+from tensordbg.graph.run import Activation, Held, Tensor
 from tensordbg.runtimes.tensorflow import kernels, ops
 from tensordbg.runtimes.tensorflow.bodies import Body, Step
 from tensordbg.runtimes.tensorflow.kernels import Kernel
@@ -27,13 +27,6 @@ def can_interpret(body: Body) -> bool:
         for each in body.walk()
         for step in each.steps
     )
-
-
-class Held(NamedTuple):
-    """The run may drop `tensor.value` to save memory while we still need `value`."""
-
-    value: Any
-    tensor: Tensor
 
 
 @dataclass(frozen=True, slots=True)

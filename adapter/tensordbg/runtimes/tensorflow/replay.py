@@ -11,10 +11,10 @@ from tensorflow.python.framework import dtypes, errors
 
 from tensordbg.engine.failures import Failure
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Activation, Tensor
+from tensordbg.graph.run import Activation, Held, Tensor
 from tensordbg.runtimes.tensorflow import ops
 from tensordbg.runtimes.tensorflow.bodies import Body, Step
-from tensordbg.runtimes.tensorflow.interpreter import Call, Held, Interpreter
+from tensordbg.runtimes.tensorflow.interpreter import Call, Interpreter
 from tensordbg.runtimes.tensorflow.streams import Streams
 
 # Trying again would not show these, or would make matters worse.
