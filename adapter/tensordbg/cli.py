@@ -33,6 +33,14 @@ def dap() -> None:
 
 
 @app.command()
+def lsp() -> None:
+    """Serve the Language Server Protocol on standard input and output. The editor runs this."""
+    from tensordbg.lsp.server import serve
+
+    serve()
+
+
+@app.command()
 def install_extension(
     editor: Annotated[
         str | None, typer.Option(help="The editor's command. Default: the first found on PATH.")

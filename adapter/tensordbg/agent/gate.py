@@ -8,8 +8,9 @@ from tensordbg.agent.pydevd_link import Pydevd, PythonBreakpoint, StepState
 from tensordbg.engine.breakpoints import LineBreakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.positions import Owner
-from tensordbg.engine.sources import Statement, canonical
+from tensordbg.engine.sources import Statement
 from tensordbg.graph.site import is_expression
+from tensordbg.store.files import canonical
 
 
 @dataclass(frozen=True, slots=True)

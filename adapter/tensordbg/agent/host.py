@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Callable
@@ -14,10 +13,9 @@ from tensordbg.agent.pydevd_link import Cause, Json, Pydevd, T
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_of
+from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.origins import running_frames
 from tensordbg.engine.stop import Stop
-
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
 class _Thread(threading.local):
@@ -40,10 +38,10 @@ def stop_details(stop: Stop) -> Json:
 
 
 class DebugpyHost:
-    def __init__(self, pydevd: Pydevd, state_folder: Path) -> None:
+    def __init__(self, pydevd: Pydevd, state_folder: Path, launch: Launch | None) -> None:
         self._pydevd = pydevd
         self._thread = _Thread()
-        self.engine = Engine(self, state_folder)
+        self.engine = Engine(self, state_folder, launch)
         self.gate = Gate(self.engine, pydevd)
         # The adapter always asks debugpy for these, for the sake of errors in nodes.
         self.stops_on_uncaught = True
@@ -77,8 +75,7 @@ class DebugpyHost:
         self.gate.mirror_breakpoints(path)
 
     def is_user_file(self, path: str) -> bool:
-        is_standard = path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path
-        return not is_standard and not self._pydevd.is_filtered_out(path)
+        return not self._pydevd.is_filtered_out(path)
 
     def is_project_file(self, path: str) -> bool:
         return self._pydevd.is_project_file(path)
@@ -104,7 +101,7 @@ class DebugpyHost:
             self.engine.stop_guard.call(self.engine.set_step, None)
         self._announce(details or {}, frame)
         try:
-            with self.engine.looking():
+            with self.engine.looking(), self.engine.observer.at_stop():
                 wait()
         finally:
             if error:
@@ -169,7 +166,7 @@ class DebugpyHost:
         frame = self.engine.positions.innermost_user_frame(here) or here
         self.gate.withdraw()
         self._announce(details, frame)
-        with self.engine.looking():
+        with self.engine.looking(), self.engine.observer.at_stop():
             self._pydevd.pause(frame)
         if self._thread.wants_next_line:
             self._thread.wants_next_line = False

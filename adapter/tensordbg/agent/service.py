@@ -8,15 +8,19 @@ from types import FrameType
 
 from tensordbg.agent.host import DebugpyHost, status_of, stop_details
 from tensordbg.agent.pydevd_link import Json, Pydevd
-from tensordbg.engine import presentation, syntax
+from tensordbg.engine import inline, presentation, syntax
 from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lines import referenced_values
 from tensordbg.engine.names import Names, frame_names
-from tensordbg.engine.sources import canonical, source_of
+from tensordbg.engine.sources import source_of
 from tensordbg.engine.stepping import Motion
 from tensordbg.engine.stop import Stop
+from tensordbg.engine.texts import text_of
+from tensordbg.engine.values import Values
 from tensordbg.graph.site import Span
+from tensordbg.store.edits import follow
+from tensordbg.store.files import canonical
 
 
 class Service:
@@ -94,6 +98,37 @@ class Service:
         if result is None and purpose == "repl":
             return {"value": "", "variablesReference": 0}
         return self._pydevd.publish(text, result, purpose, request.get("format"))
+
+    def inline_values(
+        self, path: str, text: str, first: int, last: int, thread: int = 0, index: int = 0, frame: int = 0
+    ) -> list[Json]:
+        moved, stop = follow(text_of(path), text), self._engine.thread.stop
+        lines = {
+            moved.old[line] for line in range(first, min(last, text.count("\n") + 1) + 1) if line in moved.old
+        }
+        values, shown = Values(self._engine.frameworks, stop.viewpoint if stop else None), inline.Shown()
+        if stop:
+            shown = inline.results(
+                stop.viewpoint.at(stop.cursor if frame else stop.frames()[index].execution), path, lines
+            )
+        elif canonical((live := self._pydevd.frame(frame)).f_code.co_filename) == canonical(path):
+            shown = inline.assigned(live, lines, values.has_elements)
+        return [
+            {"line": moved.new[line], "text": each}
+            for line, each in sorted(inline.texts(shown, values).items())
+        ]
+
+    def node_span(self, path: str, text: str, thread: int, index: int) -> Json | None:
+        frame = self._stop.frames()[index]
+        if not (frame.is_node and frame.place and canonical(frame.place.span.file) == canonical(path)):
+            return None
+        span = frame.place.span
+        shift = follow(text_of(span.file), text).shift(span.line, span.end_line)
+        return (
+            None
+            if shift is None
+            else _position(span) | {"line": span.line + shift, "endLine": span.end_line + shift}
+        )
 
     def identify_variable(
         self, name: str, reference: int = 0, thread: int = 0, index: int = 0, frame: int = 0

@@ -9,12 +9,16 @@ from tensordbg.agent.host import DebugpyHost
 from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.agent.service import Service
 from tensordbg.agent.variables import Variables
+from tensordbg.engine.indexing.writer import Launch
 from tensordbg.runtimes.loader import RuntimeLoader
+from tensordbg.store.files import STATE_FOLDER
 
 
-def start(workspace: str | None) -> None:
+def start(workspace: str | None, command: list[str] | None) -> None:
+    """The command is the script and its arguments. With none, nothing goes into the source index."""
     pydevd = Pydevd(os.path.join(os.path.dirname(tensordbg.__file__), ""))
-    host = DebugpyHost(pydevd, Path(workspace or os.getcwd(), ".tensordbg"))
+    launch = Launch(command[0], command[1:]) if command else None
+    host = DebugpyHost(pydevd, Path(workspace or os.getcwd(), STATE_FOLDER), launch)
     engine, service = host.engine, Service(host, pydevd)
 
     def handle(call: Json) -> object:
@@ -27,7 +31,9 @@ def start(workspace: str | None) -> None:
     pydevd.present_with(Variables(engine, pydevd))
     RuntimeLoader(engine).start()
     # Earlier than `atexit`, by which time pydevd has hung up.
-    threading._register_atexit(engine.stop_guard.call, engine.armed.report_unmatched)  # type: ignore[attr-defined]
+    at_exit = threading._register_atexit  # type: ignore[attr-defined]
+    at_exit(engine.stop_guard.call, engine.armed.report_unmatched)
+    at_exit(engine.observer.close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)
         os.register_at_fork(after_in_child=pydevd.leave_forked_child)

@@ -6,6 +6,7 @@ from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 from tensordbg.engine.listing import SUFFIX
 from tensordbg.engine.sources import Source
+from tensordbg.store.files import read_text
 
 
 async def set_breakpoints(session: Session, arguments: Json) -> Json:
@@ -68,7 +69,8 @@ async def set_exception_breakpoints(session: Session, arguments: Json) -> Json:
 
 async def breakpoint_locations(session: Session, arguments: Json) -> Json:
     """Where an inline breakpoint can go: a column for each operation that has one of its own."""
-    source, found = Source(arguments["source"].get("path") or ""), []
+    path = arguments["source"].get("path") or ""
+    source, found = Source(path, read_text(path)), []
     last = min(arguments.get("endLine") or arguments["line"], len(source.lines))
     for line in range(arguments["line"], last + 1):
         found.append({"line": line})

@@ -23,7 +23,7 @@ if sys.version_info < (3, 11):
 spec = importlib.util.spec_from_file_location("tensordbg", {init}, submodule_search_locations=[{folder}])
 sys.modules["tensordbg"] = package = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(package)
-importlib.import_module("tensordbg.agent.start").start({workspace})
+importlib.import_module("tensordbg.agent.start").start({workspace}, {command})
 """
 
 
@@ -53,14 +53,26 @@ async def configuration_done(session: Session, arguments: Json) -> Json:
 
 async def load_agent(session: Session) -> None:
     folder = Path(tensordbg.__file__).parent
-    paths = {"init": str(folder / "__init__.py"), "folder": str(folder)}
-    paths["workspace"] = session.launch.get("workspaceFolder")  # type: ignore[assignment]
-    code = _LOAD_AGENT.format_map({name: ascii(path) for name, path in paths.items()})
+    facts = {
+        "init": str(folder / "__init__.py"),
+        "folder": str(folder),
+        "workspace": session.launch.get("workspaceFolder"),
+        "command": _command(session.launch) if session.launch.get("index", True) else None,
+    }
+    code = _LOAD_AGENT.format_map({name: ascii(fact) for name, fact in facts.items()})
     try:
         await session.debugpy.request("evaluate", {"expression": f"exec({code!r}, {{}})"})
         session.has_agent = True
     except Refusal as failure:
         session.say(f"Only Python can be debugged, not graphs: {str(failure).strip().splitlines()[-1]}")
+
+
+def _command(launch: Json) -> list[str]:
+    program, arguments = launch.get("program"), launch.get("args") or []
+    script = (
+        os.path.abspath(os.path.join(launch.get("cwd") or "", program)) if program else launch.get("module")
+    )
+    return [str(script or "code"), *map(str, arguments if isinstance(arguments, list) else [arguments])]
 
 
 def _checked_python(arguments: Json) -> list[str]:

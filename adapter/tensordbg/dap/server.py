@@ -11,12 +11,15 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import IO
 
-from tensordbg.dap import breakpoints, evaluation, launch, motion, stack
+from tensordbg.dap import annotations, breakpoints, evaluation, launch, motion, stack
 from tensordbg.dap.peer import Peer, Refusal
-from tensordbg.dap.session import Session
+from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json, Malformed
 
-_HANDLERS = launch.HANDLERS | breakpoints.HANDLERS | stack.HANDLERS | evaluation.HANDLERS | motion.HANDLERS
+_FAMILIES = (launch, breakpoints, stack, evaluation, motion, annotations)
+_HANDLERS: dict[str, Handler] = {
+    command: handler for family in _FAMILIES for command, handler in family.HANDLERS.items()
+}
 # debugpy never answers a request that it does not know, and then answers no other either.
 _FORWARDED = {"disconnect", "terminate", "pause", "threads", "variables", "setVariable", "source", "modules"}
 _FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap", "debugpySystemInfo"}

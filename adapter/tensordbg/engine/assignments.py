@@ -1,6 +1,7 @@
 """Which line assigned a value, for when no node was seen to make it. It answers only if that is certain."""
 
 import ast
+import contextlib
 from collections.abc import Callable
 
 from tensordbg.engine.origins import Capture
@@ -25,6 +26,16 @@ def assignment_of(is_wanted: Callable[[object], bool], capture: Capture) -> tupl
                 return None
             if source:
                 return name, Place(source.span, source.scope.name, Role.USER)
+    return None
+
+
+def certain_source(name: str, statement: Statement) -> Statement | None:
+    """The assignment of what the name holds at the statement, if no line since seems to write to it."""
+    with contextlib.suppress(_Unclear):
+        source, statements = _last_before(name, statement), statement.scope.statements
+        if source and name not in source_of(statement.span.file).shared_names:
+            between = statements[statements.index(source) + 1 : statements.index(statement)]
+            return None if any(name in each.writes_into for each in between) else source
     return None
 
 

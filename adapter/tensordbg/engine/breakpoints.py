@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tensordbg.engine import syntax
-from tensordbg.engine.sources import Statement, canonical, source_of
+from tensordbg.engine.sources import Statement, source_of
 from tensordbg.graph.node import Node
 from tensordbg.graph.site import Place, Role, Span, is_expression, items_in, occasion
+from tensordbg.store.files import canonical
 
 _HIT_COUNT = re.compile(r"\s*(==|>=|<=|>|<|%|)\s*(\d+)\s*")
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {

@@ -22,6 +22,7 @@ from tensordbg.tensors.view import Spec
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
+    from tensordbg.engine.indexing.observations import RunObservation
 
 MOST_NODES = 50_000
 
@@ -33,6 +34,8 @@ class Attempt:
 
 
 class EagerWatch(Watch):
+    keeps_values = True
+
     def __init__(self, engine: "Engine", number: int) -> None:
         super().__init__(engine, Run(number, "eager code"), Program("eager code", []))
         self._graph = engine.new_graph_number()
@@ -46,18 +49,23 @@ class EagerWatch(Watch):
         self._results = Results(engine, self._stop_for_results)
         # The runtime's own, for as long as the run lasts.
         self.notes: dict[object, Any] = {}
+        self.observation: RunObservation | None = None
+        steps = engine.observer.thread
+        self.is_whole = steps.step is None or steps.is_step_watched
+
+    def capture(self) -> Capture:
+        return self.engine.origins.capture()
 
     def begin(
         self, op: str, given_name: str | None = None, capture: Capture | None = None, scope: str = ""
     ) -> Attempt:
         """Call just before an op runs. An attempt that comes to nothing needs no further call."""
         thread = self.engine.thread
-        capture = capture or self.engine.origins.capture()
+        capture = capture or self.capture()
         name = self._name(op, given_name, capture, scope)
         node = Node(Origin((self._graph, name), op, tuple(capture.stack), thread.pass_, thread.forward))
         if capture.graph_depth:
-            self._graph_places[node] = node.origin.stack[: capture.graph_depth]
-            self.engine.note_graph_code(self._graph_places[node], [node.key])
+            self._note_graph_code(node, capture.graph_depth)
         self._results.deliver(lambda line: not line.goes_on_with(node))
         return Attempt(node, capture)
 
@@ -87,13 +95,11 @@ class EagerWatch(Watch):
         written: Sequence[object] = (),
     ) -> None:
         """Gives the outputs their names."""
-        node = self._admit(attempt.node)
-        node.outputs = tuple(tensor.spec for tensor in outputs)
-        for slot, tensor in enumerate(outputs):
-            tensor.name = f"{node.name}:{slot}"
-            self._tensors[id(tensor.value)] = tensor
+        self._admit(attempt.node, outputs)
+        self._tensors.update((id(tensor.value), tensor) for tensor in outputs)
         self._capture = attempt.capture
-        self.report(node, self.activation, inputs, outputs, written)
+        self._follow(attempt.node)
+        self.report(attempt.node, self.activation, inputs, outputs, written)
 
     def fail(self, attempt: Attempt, inputs: Sequence[Tensor]) -> Execution:
         self._results.abandon()
@@ -102,7 +108,8 @@ class EagerWatch(Watch):
         for tensor in [*inputs, *itertools.chain(*through)]:
             if not tensor.producer:
                 self._trace_to_assignment(tensor, attempt.capture)
-        return self.record_failure(self._admit(attempt.node), self.activation, inputs)
+        self._follow(self._give_name(attempt.node))
+        return self.record_failure(attempt.node, self.activation, inputs)
 
     def stand_in(self, tensor: Tensor, op: str, place: Place) -> None:
         """For the node that made a failed op's input, which ran unseen."""
@@ -200,12 +207,24 @@ class EagerWatch(Watch):
             scope = "/".join(reversed(capture.labels)) or naming.function_scope(capture.stack)
         return naming.node_name(op, scope, thread.pass_, thread.forward)
 
-    def _admit(self, node: Node) -> Node:
-        node.origin.key = (self._graph, self._repeats.unique(node.name))
+    def _note_graph_code(self, node: Node, depth: int) -> None:
+        self._graph_places[node] = node.origin.stack[:depth]
+        self.engine.note_graph_code(self._graph_places[node], [node.key])
+
+    def _admit(self, node: Node, outputs: Sequence[Tensor]) -> None:
+        self._give_name(node).outputs = tuple(tensor.spec for tensor in outputs)
+        node.round = self.engine.observer.thread.step or tuple(place.moment for place in node.origin.stack)
+        for slot, tensor in enumerate(outputs):
+            tensor.name = f"{node.name}:{slot}"
+
+    def _follow(self, node: Node) -> None:
         self.engine.armed.note_node(node.name, node.op)
         if self.run.executions:
             previous = self.run.executions[-1].node
             previous.ends_line = line_of(previous) not in (None, line_of(node))
+
+    def _give_name(self, node: Node) -> Node:
+        node.origin.key = (self._graph, self._repeats.unique(node.name))
         return node
 
 

@@ -13,6 +13,8 @@ from tensordbg.engine.armed import Armed, Target
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
 from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.indexing.observer import Observer
+from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.lines import Lines
 from tensordbg.engine.listing import Listings
 from tensordbg.engine.origins import Origins, running_frames
@@ -44,7 +46,7 @@ class ThreadState(threading.local):
 
 
 class Engine:
-    def __init__(self, host: Host, state_folder: Path) -> None:
+    def __init__(self, host: Host, state_folder: Path, launch: Launch | None) -> None:
         self.host = host
         self.thread = ThreadState()
         self.frameworks = Frameworks()
@@ -58,6 +60,9 @@ class Engine:
         # Whether any run at all may need its nodes. Hooks check this first.
         self.is_armed = False
         self.needs_eager_nodes = False
+        self.observer = Observer(self, state_folder, launch)
+        # For a stop, or else only for the source index.
+        self.sees_eager_ops = self.observer.is_awake
         self.on_rearm: list[Callable[[], None]] = []
         # Called on a thread of the script's when it goes on from a stop, or passes a breakpoint.
         self.on_thread: list[Callable[[], None]] = []
@@ -79,7 +84,7 @@ class Engine:
 
     def switch_off(self) -> None:
         """For a forked child, which has our hooks but no debugger."""
-        self.stop_guard.broken = self.build_guard.broken = True
+        self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
         self._rearm()
 
     @contextlib.contextmanager
@@ -180,7 +185,9 @@ class Engine:
         )
 
     def watch(self, number: int, program: Program, details: Mapping[str, object]) -> Watch:
-        return Watch(self, Run(number, program.name, details), program)
+        watch = Watch(self, Run(number, program.name, details), program)
+        watch.call = self.observer.thread.compiled
+        return watch
 
     def end_run(self, watch: Watch) -> None:
         """Call when a watched run has succeeded. A step that ran off its end returns to Python."""
@@ -216,7 +223,10 @@ class Engine:
             self.set_step(self.thread.step)
 
     def eager_run(self) -> EagerWatch:
+        """If nothing waits for its nodes, it is only a sketch."""
         thread = self.thread
+        if not self.needs_eager_nodes:
+            return self.observer.sketch(self._last_run + 1)
         if thread.eager and thread.eager.run.count >= MOST_NODES:
             self.end_eager_run()
         if thread.eager is None:
@@ -233,6 +243,8 @@ class Engine:
         self.thread.is_mid_run = self.thread.has_written_weights = False
         if watch := self.thread.eager:
             self.drop_eager_run()
+        self.observer.end_run()
+        if watch:
             self.end_run(watch)
 
     def drop_eager_run(self) -> None:
@@ -240,6 +252,7 @@ class Engine:
         if watch := self.thread.eager:
             self.stop_guard.call(watch.close)
             self.stop_guard.call(self.armed.review_names)
+            self.observer.guard.call(self.observer.take_run, watch)
             self.thread.eager = None
             watch.release()
             self.build_guard.call(self.origins.forget)
@@ -288,6 +301,10 @@ class Engine:
         for listener in self.on_thread:
             listener()
 
+    def observing_changed(self) -> None:
+        self._rearm()
+        self.visit_thread()
+
     def _rearm(self) -> None:
         is_on, is_stepping = (
             not self.stop_guard.broken,
@@ -295,5 +312,6 @@ class Engine:
         )
         self.is_armed = is_on and (is_stepping or bool(self.armed.all))
         self.needs_eager_nodes = is_on and (is_stepping or any(p.needs_eager_nodes for p in self.armed.all))
+        self.sees_eager_ops = self.needs_eager_nodes or self.observer.is_awake
         for listener in self.on_rearm:
             listener()

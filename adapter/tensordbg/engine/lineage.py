@@ -55,15 +55,15 @@ class Viewpoint:
         candidates = [each for each in candidates if each.index < gradient.index]
         for activation in gradient.activation.chain():
             if activation.caller and (call := activation.caller.origin.forward):
-                called = [c for c in candidates if call.key in _call_path(c)]
+                called = [c for c in candidates if call.key in call_path(c)]
                 candidates = called or candidates
-        if len({_call_path(each) for each in candidates}) != 1:
+        if len({call_path(each) for each in candidates}) != 1:
             return None
         if len(candidates) == 1:
             return candidates[0]
         # The gradient of a loop visits its iterations in reverse.
         earlier = sum(
-            each.index > candidates[0].index and _call_path(each) == _call_path(gradient)
+            each.index > candidates[0].index and call_path(each) == call_path(gradient)
             for each in _history(gradient.previous)
         )
         return candidates[earlier] if earlier < len(candidates) else None
@@ -117,5 +117,6 @@ def _history(execution: Execution | None) -> Iterator[Execution]:
         execution = execution.previous
 
 
-def _call_path(execution: Execution) -> tuple[NodeKey, ...]:
+def call_path(execution: Execution) -> tuple[NodeKey, ...]:
+    """The nodes through which its body was called, innermost first."""
     return tuple(each.caller.key for each in execution.activation.chain() if each.caller)

@@ -10,8 +10,9 @@ from tensordbg.engine import snapshots
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.names import frame_names
 from tensordbg.engine.positions import Owner, Positions
-from tensordbg.engine.sources import Statement, canonical
+from tensordbg.engine.sources import Statement
 from tensordbg.graph.site import Span
+from tensordbg.store.files import canonical
 
 _UNKNOWN = object()
 _NEVER_GRAPH_CODE = (ast.With, ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)

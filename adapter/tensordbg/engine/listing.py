@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tensordbg.graph.node import Node
 from tensordbg.graph.site import Place, Role, Span
+from tensordbg.store import files
 
 SUFFIX = ".tensordbg-graph"
 _LONGEST_ATTRIBUTE = 60
@@ -41,9 +42,7 @@ class Listings:
 
     @staticmethod
     def _write_in(folder: Path, name: str, text: str) -> str:
-        path = folder / "graphs" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        path = files.prepare(folder, "graphs") / name
         path.write_text(text, encoding="utf-8")
         return str(path)
 

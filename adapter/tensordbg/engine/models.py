@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tensordbg.engine import snapshots
 from tensordbg.engine.ports import Model
 from tensordbg.engine.values import Values
+from tensordbg.tensors.text import counted
 
 _LONGEST_TITLE = 100
 
@@ -21,7 +22,7 @@ def summary(model: Model, values: Values) -> str:
     title = title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 1]}…"
     shapes = [values.view(each).spec.shape for each in _tensors(model, values, {})]
     elements = sum(math.prod(size or 0 for size in shape) for shape in shapes if shape is not None)
-    return f"{title} {_count(len(shapes), 'tensor')}, {_count(elements, 'element')}" if shapes else title
+    return f"{title} {counted(len(shapes), 'tensor')}, {counted(elements, 'element')}" if shapes else title
 
 
 def _tensors(model: Model, values: Values, seen: dict[int, object]) -> Iterator[object]:
@@ -34,7 +35,3 @@ def _tensors(model: Model, values: Values, seen: dict[int, object]) -> Iterator[
             yield from _tensors(inner, values, seen)
         elif values.is_tensor_type(type(leaf)):
             yield leaf
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,7 @@ statement assigned is read when the next one does, or when the frame is found to
 
 import collections
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
@@ -147,14 +147,13 @@ class Moments:
         statement = position.statement
         if not followed.moment or statement is None or followed.statement is not statement:
             return False
-        if not statement.loop or frame.f_lasti > followed.instruction:
-            return True
-        same_call = frame.f_lasti == followed.instruction and (
-            followed.pass_through_loop == _loop_state(frame, statement)
-            if self._positions.is_direct_call(callee)
-            else callee is followed.callee
-        )
-        return same_call or statement.is_in_comprehension(position.place.span)
+
+        def is_same_call() -> bool:
+            if self._positions.is_direct_call(callee):
+                return followed.pass_through_loop == _loop_state(frame, statement)
+            return callee is followed.callee
+
+        return goes_on(position, followed.instruction, frame, is_same_call)
 
     def _snapshot(self, followed: _Followed, statement: Statement | None = None) -> dict[str, object]:
         """A function's locals, and the globals and members that matter to the statement."""
@@ -210,6 +209,14 @@ class Moments:
             new = snapshots.symbols(names[name]) - snapshots.symbols(moment.before[name])
             if new and all(symbol.node in moment.made for symbol in new):
                 moment.assigned.setdefault(name, names[name])
+
+
+def goes_on(position: Position, earlier: int, frame: FrameType, is_same_call: Callable[[], bool]) -> bool:
+    """Whether a frame that is at the same statement as at an earlier instruction has stayed in it."""
+    statement = position.statement
+    if not (statement and statement.loop) or frame.f_lasti > earlier:
+        return True
+    return (frame.f_lasti == earlier and is_same_call()) or statement.is_in_comprehension(position.place.span)
 
 
 def _is_inlined(statement: Statement, span: Span) -> bool:

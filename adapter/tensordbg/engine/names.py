@@ -10,9 +10,10 @@ from tensordbg.engine import snapshots
 from tensordbg.engine.lineage import Viewpoint, creation_stack
 from tensordbg.engine.moments import frame_id
 from tensordbg.engine.snapshots import Missing
-from tensordbg.engine.sources import Statement, canonical, source_of, statement_of
+from tensordbg.engine.sources import Statement, source_of, statement_of
 from tensordbg.graph.run import NOT_COMPUTED, Execution
 from tensordbg.graph.site import Invocation, Moment, Span, items_in
+from tensordbg.store.files import canonical
 
 # How far back a hover looks for a call of the function that it is in.
 _MOST_SEARCHED = 20_000
@@ -72,7 +73,7 @@ class Names:
         for execution, moment in self._moments(self.viewpoint):
             invocation = moment.invocation
             if invocation and _is_same(invocation.scope, statement.scope.span):
-                there = _nearest(invocation, moment, statement)
+                there = nearest_moment(invocation, moment, statement)
                 is_store: bool | None = statement.is_store_at(line, column)
                 if not there:
                     there, is_store = self._unseen(statement, moment, bool(is_store))
@@ -208,7 +209,7 @@ def _is_same(a: Span, b: Span) -> bool:
     return (a.line, a.column) == (b.line, b.column) and canonical(a.file) == canonical(b.file)
 
 
-def _nearest(invocation: Invocation, now: Moment, statement: Statement) -> Moment | None:
+def nearest_moment(invocation: Invocation, now: Moment, statement: Statement) -> Moment | None:
     """The execution of a statement that goes with `now`: the same pass through a Python loop."""
     index = invocation.moments.index(now)
     past, future = invocation.moments[index::-1], invocation.moments[index + 1 :]

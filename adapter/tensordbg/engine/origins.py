@@ -79,11 +79,17 @@ class Origins(threading.local):
         positions: Positions,
         frameworks: Frameworks,
         markers: dict[int, Callable[[FrameType], Mark]],
+        moments: type[Moments] = Moments,
     ) -> None:
         self._positions = positions
         self._markers = markers
-        self.moments = Moments(positions, frameworks)
+        self._frameworks = frameworks
+        self.moments = moments(positions, frameworks)
         self._declared: dict[FrameId, tuple[FrameType, Place, Moment]] = {}
+
+    def with_moments(self, moments: type[Moments]) -> "Origins":
+        """One that follows frames for itself, and in another way."""
+        return Origins(self._positions, self._frameworks, self._markers, moments)
 
     def mark(self, code: CodeType, read: Callable[[FrameType], Mark]) -> None:
         self._markers[id(code)] = read

@@ -3,19 +3,25 @@
 import enum
 import itertools
 import os
+import sysconfig
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Protocol
 
 from tensordbg.engine.ports import Host
 from tensordbg.engine.sources import Statement, source_of
+from tensordbg.engine.texts import is_compiled_from_text
 from tensordbg.graph.site import Place, Role, Span, is_expression
+
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
 class Owner(enum.Enum):
     USER = enum.auto()
     LIBRARY = enum.auto()
-    # The debugger, and the framework's own plumbing.
+    # The debugger, the standard library, and the framework's own plumbing.
     HIDDEN = enum.auto()
 
 
@@ -46,16 +52,20 @@ class Positions:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._hidden_folders: tuple[str, ...] = ()
-        self._owners: dict[str, Owner] = {}
+        self.owners: dict[str, Owner] = {}
         self._positions: dict[tuple[int, int], Position] = {}
         self.generated: dict[str, GeneratedCode] = {}
+        # Files that were saved again between their import and our reading them.
+        self.outdated: set[str] = set()
+        self._started = time.time()
+        self._checked: set[CodeType] = set()
         self.hooks_under_c: set[CodeType] = set()
         # How such files' names begin: one starts to run before it can be added.
         self.generated_prefixes: tuple[str, ...] = ()
 
     def hide(self, folder: str) -> None:
         self._hidden_folders += (os.path.join(folder, ""),)
-        self._owners.clear()
+        self.owners.clear()
 
     def is_direct_call(self, callee: FrameType | None) -> bool:
         """Whether the frame is a hook's that C code has called: one instruction may make many such calls."""
@@ -63,7 +73,7 @@ class Positions:
 
     def add_generated(self, path: str, code: GeneratedCode) -> None:
         self.generated[path] = code
-        self._owners.pop(path, None)
+        self.owners.pop(path, None)
         if self.owner(path) is Owner.USER:
             self._host.code_was_generated(path)
 
@@ -71,9 +81,9 @@ class Positions:
         return os.path.basename(path).startswith(self.generated_prefixes)
 
     def owner(self, path: str) -> Owner:
-        owner = self._owners.get(path)
+        owner = self.owners.get(path)
         if owner is None:
-            owner = self._owners[path] = self._find_owner(path)
+            owner = self.owners[path] = self._find_owner(path)
         return owner
 
     def innermost_user_frame(self, frame: FrameType | None) -> FrameType | None:
@@ -95,12 +105,24 @@ class Positions:
     def _find_owner(self, path: str) -> Owner:
         if path in self.generated:
             return self.owner(self.generated[path].original_path)
-        if path.startswith(("<", *self._hidden_folders)) or self._host.is_own_file(path):
+        if (
+            path.startswith(("<", *self._hidden_folders))
+            or self._host.is_own_file(path)
+            or _is_standard(path)
+        ):
             return Owner.HIDDEN
         return Owner.USER if self._host.is_user_file(path) else Owner.LIBRARY
 
     def _find_position(self, code: CodeType, instruction: int) -> Position:
-        found = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
+        if code.co_filename not in self.generated and code not in self._checked:
+            self._checked.add(code)
+            path = os.path.abspath(code.co_filename)
+            if not is_compiled_from_text(code, path, self._started):
+                self.outdated.add(path)
+        return self.at(code, next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None)))
+
+    def at(self, code: CodeType, found: Sequence[int | None]) -> Position:
+        """From the lines and columns of an instruction."""
         line = found[0] or code.co_firstlineno
         path = os.path.abspath(code.co_filename)
         span = Span(path, line, found[2] or 0, found[1] or line, found[3] or 0)
@@ -113,3 +135,7 @@ class Positions:
         elif is_user and (statement := source_of(path).statement_at(line, span.column)):
             span = statement.snap(span)
         return Position(Place(span, function, Role.USER if is_user else Role.LIBRARY), statement, code)
+
+
+def _is_standard(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path

@@ -3,12 +3,11 @@
 import ast
 import contextlib
 import functools
-import os
-import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensordbg.engine.members import path_of
+from tensordbg.engine.texts import text_of
 from tensordbg.graph.site import Span
 
 # The expressions that can call into a framework.
@@ -17,12 +16,6 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-
-
-@functools.cache
-def canonical(path: str) -> str:
-    """Equal for all spellings of one file's path."""
-    return os.path.normcase(os.path.realpath(path))
 
 
 def span_of(file: str, node: ast.AST) -> Span:
@@ -187,18 +180,17 @@ class Statement:
 
 
 class Source:
-    def __init__(self, path: str) -> None:
-        """A file that cannot be read or parsed has no statements."""
+    def __init__(self, path: str, text: str) -> None:
+        """A text that cannot be parsed has no statements."""
         self.path = path
         self._by_line: dict[int, list[Statement]] = {}
         self.function_names: set[str] = set()
         # Those that some function declares `global` or `nonlocal`.
         self.shared_names: set[str] = set()
-        self.lines: list[str] = []
+        self.lines = text.split("\n")
         body: list[ast.stmt] = []
-        with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(path) as file:
-            self.lines = file.read().split("\n")
-            body = ast.parse("\n".join(self.lines)).body
+        with contextlib.suppress(SyntaxError, ValueError):
+            body = ast.parse(text).body
         names = frozenset(name for node in body for name in _bound_names(node))
         self.module = Scope("<module>", Span(path, 0, 0, len(self.lines) + 1, 0), None, names, [])
         for node in body:
@@ -222,14 +214,14 @@ class Source:
 
     def editor_column(self, line: int, column: int) -> int:
         """From a UTF-8 offset to the editor's count of UTF-16 units from 1."""
-        text = self._line(line).encode()[:column].decode(errors="ignore")
+        text = self.line(line).encode()[:column].decode(errors="ignore")
         return len(text.encode("utf-16-le")) // 2 + 1
 
     def byte_column(self, line: int, editor_column: int) -> int:
-        units = self._line(line).encode("utf-16-le")[: 2 * max(editor_column - 1, 0)]
+        units = self.line(line).encode("utf-16-le")[: 2 * max(editor_column - 1, 0)]
         return len(units.decode("utf-16-le", errors="ignore").encode())
 
-    def _line(self, line: int) -> str:
+    def line(self, line: int) -> str:
         return self.lines[line - 1] if 0 < line <= len(self.lines) else ""
 
     def _index(self, node: ast.AST, scope: Scope, loop: Span | None) -> None:
@@ -251,8 +243,15 @@ class Source:
                 self._index(child, scope, loop)
 
 
-# Read once: the script runs the text that it started with, whatever is saved later.
-source_of = functools.cache(Source)
+@functools.cache
+def source_of(path: str) -> Source:
+    return Source(path, text_of(path))
+
+
+def own_line(span: Span) -> int:
+    """An operation that spans lines is shown on the line of its operator."""
+    statement = statement_of(span) if span.end_line > span.line else None
+    return statement.own_lines.get(span, span.line) if statement else span.line
 
 
 def statement_of(span: Span) -> Statement | None:

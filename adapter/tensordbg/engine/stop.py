@@ -13,7 +13,7 @@ from tensordbg.engine.breakpoints import DataBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.moments import frame_id
-from tensordbg.engine.sources import source_of, statement_of
+from tensordbg.engine.sources import own_line, source_of
 from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.values import Values
 from tensordbg.engine.watch import Watch
@@ -38,9 +38,7 @@ class Frame:
         """An operation that spans lines is shown from the line of its operator."""
         if self.place is None:
             return None
-        span = self.place.span
-        statement = statement_of(span)
-        line = statement.own_lines.get(span, span.line) if statement else span.line
+        span, line = self.place.span, own_line(self.place.span)
         if line == span.line:
             return span
         text = source_of(span.file).lines[line - 1]

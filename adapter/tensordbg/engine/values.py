@@ -28,6 +28,10 @@ class Values:
         is_ours = kind in (Tensor, Symbol, Compound)
         return is_ours or is_array_type(kind) or self.frameworks.of_type(kind) is not None
 
+    def has_elements(self, value: object) -> bool:
+        """Whether it is a framework's tensor, and not a symbolic one."""
+        return self.frameworks.of_type(type(value)) is not None and not self.frameworks.is_symbolic(value)
+
     def resolve(self, value: object) -> object:
         """This run's `Tensor` for a symbolic value. Anything else comes back as it is."""
         if type(value) is Tree:

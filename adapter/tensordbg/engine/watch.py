@@ -17,14 +17,17 @@ from tensordbg.graph.site import Place, is_expression
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
+    from tensordbg.engine.indexing.observer import Call
 
 
 class Watch:
     def __init__(self, engine: "Engine", run: Run, program: Program) -> None:
         self.engine = engine
         self.run = run
-        self._program = program
+        self.program = program
         self.retention = Retention(run)
+        # What the source index files its nodes under.
+        self.call: Call | None = None
         # Breakpoint ids with the indices of the executions at which they stopped.
         self.stopped_at: set[tuple[int, int]] = set()
 
@@ -76,15 +79,15 @@ class Watch:
         return (
             is_stepping
             or bool(armed.by_data)
-            or any(node in nodes for node in reversed(armed.targets(self._program)))
+            or any(node in nodes for node in reversed(armed.targets(self.program)))
         )
 
     def nodes(self) -> list[Node]:
-        return [node for body in self._program.bodies for node in body]
+        return [node for body in self.program.bodies for node in body]
 
     def targets(self, execution: Execution) -> list[Target]:
         """The breakpoints that mean this execution, whatever their conditions."""
-        found = self.engine.armed.targets(self._program).get(execution.node, [])
+        found = self.engine.armed.targets(self.program).get(execution.node, [])
         found = [(p, place) for p, place in found if not _stops_at_caller(p, execution)]
         return found + self._data_targets(execution)
 

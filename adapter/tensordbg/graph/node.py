@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tensordbg.graph.site import NodeKey, Place
 from tensordbg.tensors.view import Spec
@@ -37,11 +37,27 @@ class Origin:
     forward: "Origin | None" = None
     # By slot, the tensors found to be gradients with respect to this node's outputs.
     gradients: dict[int, list[object]] = field(default_factory=dict)
+    # Set by the engine for an eager node: its place in the source index.
+    indexed: tuple[Any, Any] | None = None
 
     @property
     def site(self) -> Place | None:
         inherited = self.forward.site if self.forward else None
         return inherited or next((place for place in self.stack if place.is_shown), None)
+
+
+class Edge(NamedTuple):
+    node: "Node"
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
+class Callee:
+    """A body that a node runs. Its arguments are bound to the last of that node's inputs."""
+
+    arguments: list["Node"]
+    nodes: list["Node"]
+    results: list[Edge]
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +70,12 @@ class Node:
     attributes: Callable[[], Mapping[str, object]] = dict
     # The last node of its line and pass: where Step Over stops.
     ends_line: bool = False
+    # In a compiled graph. An eager node's inputs are those of its one execution.
+    inputs: tuple[Edge, ...] = ()
+    controls: tuple["Node", ...] = ()
+    callees: tuple[Callee, ...] = ()
+    # Of an eager node that has run: nodes of different rounds may be the same node run again.
+    round: object = None
 
     @property
     def key(self) -> NodeKey:
@@ -78,6 +100,10 @@ class Program:
 
     name: str
     bodies: list[list[Node]]
+    # All of the first body's, with their edges and callees, and with those that are never stopped at.
+    outermost: list[Node] = field(default_factory=list)
     # Set by the engine: the breakpoints that stop at each node, and when that was worked out.
     targets: dict[Node, list[Any]] = field(default_factory=dict)
     targets_version: int = -1
+    # Also set by the engine: for each call of it, where its nodes are in the source index.
+    observations: dict[str, Any] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensordbg.tensors.device import Elements, OnDevice
 from tensordbg.tensors.lazy import np
-from tensordbg.tensors.statistics import Statistics, histogram, kind_of, measure
+from tensordbg.tensors.statistics import Statistics, has_nonfinite, histogram, kind_of, measure
 from tensordbg.tensors.view import TensorView
 
 SHOWN_AS_VALUES = 6
@@ -22,6 +22,17 @@ def summary(view: TensorView) -> str:
     if view.elements is not None:
         words += _describe_elements(view, view.elements)
     return " ".join(word for word in [*words, view.device, view.remark and f"({view.remark})"] if word)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def trouble_in(view: TensorView) -> str:
+    """The worse of "NaN" and "Inf" that it holds, or nothing."""
+    if view.elements is None or view.elements.size > MOST_ELEMENTS or not has_nonfinite(view.elements):
+        return ""
+    return "NaN" if measure(view.elements).nan else "Inf"
 
 
 def copied_text(view: TensorView) -> str:

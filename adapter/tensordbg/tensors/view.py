@@ -48,6 +48,17 @@ class TensorView:
     gradient: object = None
 
 
+def widest_shape(a: Shape, b: Shape) -> Shape:
+    """What the two have in common."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(size if size == other else None for size, other in zip(a, b, strict=True))
+
+
+def widest(a: Spec, b: Spec) -> Spec:
+    return a if a == b else Spec(a.dtype if a.dtype == b.dtype else "?", widest_shape(a.shape, b.shape))
+
+
 def mapped_remark(batch_axes: Sequence[int]) -> str:
     """From the axis of each `vmap`, outermost first. Each counts without the axes of the outer ones."""
     axes: list[int] = []

@@ -1,6 +1,5 @@
 """Tags each primitive that the script calls while it is traced. Never changes what is traced."""
 
-import functools
 import gc
 import inspect
 import sys
@@ -34,15 +33,7 @@ _MACHINERY = frozenset(
 
 
 def is_outside_jax(engine: Engine, frame: FrameType) -> bool:
-    owner = engine.positions.owner(frame.f_code.co_filename)
-    return owner is Owner.USER or (
-        owner is Owner.LIBRARY and not _is_standard(frame.f_globals.get("__name__"))
-    )
-
-
-@functools.cache
-def _is_standard(module: object) -> bool:
-    return str(module).partition(".")[0] in sys.stdlib_module_names
+    return engine.positions.owner(frame.f_code.co_filename) is not Owner.HIDDEN
 
 
 def install(engine: Engine) -> None:
@@ -57,7 +48,7 @@ def install(engine: Engine) -> None:
         trace = context.trace
         while trace is not None and type(trace) is not partial_eval.DynamicJaxprTrace:
             trace = getattr(trace, "parent_trace", None)
-        is_watched = engine.needs_eager_nodes and context.trace is not core.eval_trace
+        is_watched = engine.sees_eager_ops and context.trace is not core.eval_trace
         is_plain = not (trace or is_watched) or thread.is_looking
         call = None if is_plain else guard.call(_new_call, engine, self, params)
         if call is None:

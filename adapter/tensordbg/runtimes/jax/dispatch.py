@@ -34,6 +34,7 @@ class _Dispatcher:
         self.guard = engine.guard("stepping through jax.jit")
         # By the identity of each jaxpr that has been called.
         self.are_runs: dict[int, bool] = {}
+        self._numbers: dict[int, int] = {}
         self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
 
     def is_run(self, params: Params) -> bool:
@@ -41,7 +42,9 @@ class _Dispatcher:
         jaxpr = params["jaxpr"]
         known = self.are_runs.get(id(jaxpr))
         if known is None:
-            weakref.finalize(jaxpr, self.are_runs.pop, id(jaxpr), None)
+            self._numbers[id(jaxpr)] = self._engine.new_graph_number()
+            for table in (self.are_runs, self._numbers):
+                weakref.finalize(jaxpr, table.pop, id(jaxpr), None)
             known = self.are_runs[id(jaxpr)] = any(
                 not params["inline"] or any(place.role is Role.USER for place in call.stack)
                 for call in programs.calls_within(jaxpr)
@@ -53,22 +56,33 @@ class _Dispatcher:
         engine = self._engine
         if engine.thread.is_looking or self._thread.is_in_call:
             # A call by a watch must not open the fast path for the script's.
-            return native(), engine.is_armed
+            return native(), engine.is_armed or engine.sees_eager_ops
         self._thread.is_in_call = True
         try:
             if self.guard.call(self.is_run, params):
                 return self._call_as_run(params, arguments, native)
-            if engine.needs_eager_nodes:
+            if engine.sees_eager_ops:
                 return eager.call_as_node(engine, self.guard, params, arguments, native), True
             return native(), False
         finally:
             self._thread.is_in_call = False
+
+    def observe(self, name: str, jaxpr: Any) -> None:
+        observer = self._engine.observer
+        if observer.is_new_graph(name, self._numbers.get(id(jaxpr))) and jaxpr is not None:
+            self._engine.host.untraced(observer.guard.call, self._add_to_index, name, jaxpr)
+
+    def _add_to_index(self, name: str, jaxpr: Any) -> None:
+        # Not kept, for that would keep the jaxpr's constants.
+        function = self._functions.get(jaxpr) or Function(self._engine, name, jaxpr)
+        self._engine.observer.add_graph(function.outermost)
 
     def _call_as_run(
         self, params: Params, arguments: Sequence[Any], native: Callable[[], Any]
     ) -> tuple[Any, bool]:
         engine = self._engine
         number = engine.start_run()
+        self.observe(params["name"], params["jaxpr"])
         function = self.guard.call(self._function_to_step, params, arguments) if engine.is_armed else None
         watch = self.guard.call(function.watch, number, arguments) if function else None
         if function is None or watch is None:
@@ -87,7 +101,7 @@ class _Dispatcher:
     def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
         jaxpr = params["jaxpr"]
         function = self._functions.get(jaxpr) or self._functions.setdefault(
-            jaxpr, Function(self._engine, params)
+            jaxpr, Function(self._engine, params["name"], jaxpr)
         )
         return function if function.needs_nodes(arguments) else None
 
@@ -95,8 +109,8 @@ class _Dispatcher:
 def install(engine: Engine) -> None:
     dispatcher = _Dispatcher(engine)
     run_python, run_bound = pjit._run_python_pjit, pjit.jit_p.impl
-    # The identities of the functions whose calls are runs.
-    counted: set[int] = set()
+    # By the identity of each function whose calls are runs: its name, and its jaxpr if it has just one.
+    counted: dict[int, tuple[str, Callable[[], Any]]] = {}
 
     @replaces(pjit, "_run_python_pjit")
     def run_called(p: Any, args_flat: Any, fun: Any, args: Any, kwargs: Any) -> Any:
@@ -106,8 +120,10 @@ def install(engine: Engine) -> None:
         if has_own_types or not core.trace_state_clean():
             return run_python(p, args_flat, fun, args, kwargs)
         if id(fun) not in counted and dispatcher.guard.call(dispatcher.is_run, p.params):
-            counted.add(id(fun))
-            weakref.finalize(fun, counted.discard, id(fun))
+            counted[id(fun)] = (p.params["name"], weakref.ref(jaxpr))
+            weakref.finalize(fun, counted.pop, id(fun), None)
+        elif id(fun) in counted and counted[id(fun)][1]() is not jaxpr:
+            counted[id(fun)] = (p.params["name"], type(None))
         outcomes = []
 
         def native() -> Any:
@@ -130,16 +146,17 @@ def install(engine: Engine) -> None:
         )
 
     def run_as_primitive(*args: Any, **params: Any) -> Any:
-        if not engine.needs_eager_nodes and dispatcher.are_runs.get(id(params["jaxpr"])) is False:
+        if not engine.sees_eager_ops and dispatcher.are_runs.get(id(params["jaxpr"])) is False:
             return run_bound(*args, **params)
         return dispatcher.call(params, args, functools.partial(run_bound, *args, **params))[0]
 
     def count_run(function: Any, *_: object) -> None:
-        if id(function.__dict__.get("_fun")) in counted and not engine.thread.is_looking:
+        if (known := counted.get(id(function.__dict__.get("_fun")))) and not engine.thread.is_looking:
             engine.start_run()
+            dispatcher.observe(known[0], known[1]())
 
     def close_fast_paths() -> None:
-        if engine.is_armed:
+        if engine.is_armed or engine.sees_eager_ops:
             _jax.PjitFunctionCache.clear_all()
 
     pjit.jit_p.def_impl(run_as_primitive)

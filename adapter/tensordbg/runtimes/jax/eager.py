@@ -40,10 +40,11 @@ def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt,
     # Under `grad`, one jitted function gives both the result and what its derivative will need.
     count = call.result_count if call and path not in watch.notes else None
     pass_, forward = _classify(watch, names, path)
-    capture, traced = engine.origins.capture(), tags.stack_of(path)
+    capture, traced = watch.capture(), tags.stack_of(path)
     if traced and pass_ != "backward":
         # JAX is evaluating a jaxpr here and now, as it does for `remat`.
-        capture.stack[:0], capture.graph_depth = aliases.enter_evaluated(watch, traced), len(traced)
+        inner = aliases.enter_evaluated(watch, traced) if watch.keeps_values else traced
+        capture.stack[:0], capture.graph_depth = inner, len(traced)
     with engine.in_pass(pass_, forward):
         op = call.op if call and count and pass_ != "backward" else op
         attempt = watch.begin(op, capture=capture, scope=_scope() or (call.scope if call else ""))
@@ -93,4 +94,5 @@ def install(engine: Engine) -> None:
             if thread.is_mid_run:
                 engine.end_eager_run()
             thread.is_mid_run = True
+            engine.observer.begin_step("grad")
         return linearize(*args, **kwargs)

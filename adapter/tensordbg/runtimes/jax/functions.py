@@ -9,7 +9,7 @@ from jax._src import core, sharding_impls
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.node import Program
+from tensordbg.graph.node import Node, Program
 from tensordbg.runtimes.jax import ops, programs
 from tensordbg.runtimes.jax.interpreter import Interpreter
 
@@ -17,10 +17,10 @@ from tensordbg.runtimes.jax.interpreter import Interpreter
 class Function:
     """What has been worked out about one outermost jaxpr."""
 
-    def __init__(self, engine: Engine, params: dict[str, Any]) -> None:
+    def __init__(self, engine: Engine, name: str, jaxpr: Any) -> None:
         self._engine = engine
-        self._name = params["name"]
-        self._body, self._arguments = programs.Reader(engine).read(params["jaxpr"])
+        self._name = name
+        self._body, self._arguments = programs.Reader(engine).read(jaxpr)
         leaves = [step.equation for step in self._body.walk() if not step.bodies]
         # Nothing may happen twice, so with an effect that cannot be left out, the stepped run is the run.
         self.is_shadowed = not any(map(_has_effect, leaves))
@@ -31,7 +31,13 @@ class Function:
         bodies = [self._body, *(body for step in self._body.walk() for body in step.bodies)]
         nodes = [[step.node for step in body.steps] for body in bodies]
         nodes[0][:0] = self._arguments
-        return self._engine.program(self._name, [(self._name, each) for each in nodes])
+        program = self._engine.program(self._name, [(self._name, each) for each in nodes])
+        program.outermost = self.outermost
+        return program
+
+    @property
+    def outermost(self) -> list[Node]:
+        return [*self._arguments, *(step.node for step in self._body.steps)]
 
     def needs_nodes(self, arguments: Sequence[Any]) -> bool:
         def may_write(variable: object) -> bool:

@@ -118,7 +118,7 @@ class Interpreter:
 
     def _is_entered(self, step: Step) -> bool:
         length = step.equation.params.get("length", 1) if step.equation.primitive.name == "scan" else 1
-        if length > _LONGEST_STEPPED_SCAN and not step.equation.effects:
+        if step.bodies and length > _LONGEST_STEPPED_SCAN and not step.equation.effects:
             return self._watch.is_wanted_from({each.node for body in step.bodies for each in body.walk()})
         return bool(step.bodies) and length > 0
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+import numpy as np
 from flax import linen
 
 from tensordbg.engine.engine import Engine
@@ -17,6 +19,8 @@ def install(engine: Engine) -> None:
         if thread.is_mid_run or not eager.is_outermost(engine):
             return apply(self, *args, **kwargs)
         thread.is_mid_run = True
+        shapes = tuple([each.shape for each in args if isinstance(each, jax.Array | np.ndarray)])
+        engine.observer.begin_step(type(self).__name__, None, shapes)
         try:
             result = apply(self, *args, **kwargs)
         finally:

@@ -11,7 +11,7 @@ from jax._src import core
 
 from tensordbg.engine import naming
 from tensordbg.engine.engine import Engine
-from tensordbg.graph.node import Node, Origin
+from tensordbg.graph.node import Callee, Edge, Node, Origin
 from tensordbg.graph.site import NodeKey, Place, Role
 from tensordbg.runtimes.jax import aliases, ops, tags
 from tensordbg.runtimes.jax.aliases import Alias
@@ -100,6 +100,7 @@ class Reader:
             )
             for name, aval in zip(names, closed.in_avals, strict=True)
         ]
+        _link(body, {v: Edge(node, 0) for v, node in zip(body.jaxpr.invars, arguments, strict=True)})
         return body, arguments
 
     def _body(self, source: Any, caller: Step | None) -> Body:
@@ -220,6 +221,26 @@ class Reader:
 
     def _origin(self, name: str, op: str, stack: tuple[Place, ...]) -> Origin:
         return Origin((self._graph, self._repeats.unique(name)), op, stack)
+
+
+def _link(body: Body, edges: dict[Any, Edge]) -> Callee:
+    """Gives the nodes their edges. A body's variables stand for the nodes that they are bound to."""
+    for step in body.steps:
+        node, given = step.node, step.equation.invars
+        found = [None if isinstance(each, core.Literal) else edges.get(each) for each in given]
+        node.inputs = tuple(filter(None, found))
+        callees = []
+        for number, inner in enumerate(step.bodies):
+            # Each takes the last inputs, except that a loop's test begins with the first.
+            own = step.equation.params.get("cond_nconsts", 0) if number else 0
+            bound = found[:own] + found[len(found) - len(inner.jaxpr.invars) + own :]
+            pairs = zip(inner.jaxpr.invars, bound, strict=True)
+            callees.append(_link(inner, {variable: edge for variable, edge in pairs if edge}))
+        node.callees = tuple(callees)
+        for slot, variable in enumerate(step.equation.outvars):
+            edges[variable] = Edge(node, step.shown.index(slot) if slot in step.shown else 0)
+    results = [edges[each] for each in _variables(body.jaxpr.outvars) if each in edges]
+    return Callee([], [step.node for step in body.steps], results)
 
 
 def _variables(atoms: list[Any]) -> list[Any]:

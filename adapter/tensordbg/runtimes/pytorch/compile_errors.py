@@ -13,7 +13,7 @@ from tensordbg.engine.sources import source_of
 from tensordbg.graph.node import Origin
 from tensordbg.graph.site import Place, Role
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.pytorch import ops, tensors
+from tensordbg.runtimes.pytorch import ops, tensors, traces
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
@@ -49,11 +49,8 @@ def _failure_at(engine: Engine, failed: Any) -> Failure:
     graph = engine.new_graph_number()
 
     def origin(node: Any) -> Origin:
-        op = "argument" if node.op == "placeholder" else getattr(node.target, "__name__", str(node.target))
-        if source := getattr(node.meta.get("grapharg"), "source", None):
-            # Such as L['self']._modules['linear']._parameters['weight'].
-            return Origin((graph, ".".join(re.findall(r"\['(\w+)'\]", source.name)) or node.name), op)
-        return Origin((graph, node.name), op, _places(engine, node))
+        op, argument = traces.name_of(node)
+        return Origin((graph, argument or node.name), op, () if argument else _places(engine, node))
 
     inputs = [
         (origin(node), [tensors.spec_of(value)], 0)

@@ -18,12 +18,13 @@ from torch._dynamo import eval_frame, exc, symbolic_convert, types
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
-from tensordbg.engine.sources import canonical
+from tensordbg.graph.node import Node
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.pytorch import compile_errors, mode, runs, tensors
+from tensordbg.runtimes.pytorch import compile_errors, mode, runs, tensors, traces
 from tensordbg.runtimes.pytorch.memory import Region, Variable
 from tensordbg.runtimes.pytorch.mode import state
+from tensordbg.store.files import canonical
 
 # These compile what they are given to find what it closes over, without which its gradient would be wrong.
 _ALWAYS_COMPILING = ("torch._higher_order_ops", "torch.nn.attention")
@@ -42,6 +43,8 @@ class _Function:
     has_optimizer: bool = False
     # Data breakpoints' variables that it has written.
     written: list[object] = field(default_factory=list)
+    # One for each trace.
+    graphs: list[list[Node]] = field(default_factory=list)
 
     def add(self, code: CodeType) -> None:
         path = canonical(code.co_filename)
@@ -96,6 +99,7 @@ class _Calls:
             runs.end_run(engine)
         runs.progress.has_compiled_call, self.current.function = True, function
         is_mid_run, thread.is_mid_run = thread.is_mid_run, True
+        indexed = 0 if engine.observer.is_new_graph("torch.compile", function) else len(function.graphs)
         versions = [
             (p.variable, p.variable.version) for p in engine.armed.by_data if isinstance(p.variable, Variable)
         ]
@@ -111,6 +115,8 @@ class _Calls:
             self.current.function = None
             thread.is_mid_run = is_mid_run or (runs.progress.has_optimizer and torch.is_grad_enabled())
             self._leave_graph()
+            for nodes in function.graphs[indexed:]:
+                engine.observer.guard.call(engine.observer.add_graph, nodes)
         written = [each for each, old in versions if each.version != old]
         function.written += written
         if written and not was_stepped:
@@ -134,6 +140,10 @@ class _Calls:
             if name.pattern in function.names if name.names_python_function else not is_elsewhere:
                 return True
         return any(function.may_write(point.variable) for point in engine.armed.by_data)
+
+    def note_graph(self, nodes: list[Node]) -> None:
+        if self.current.function:
+            self.current.function.graphs.append(nodes)
 
     def enter_graph(self) -> None:
         state.is_compiled, state.is_in_graph = False, True
@@ -198,6 +208,7 @@ def install(engine: Engine) -> None:
 
     _follow_traces(engine, calls)
     compile_errors.install(engine)
+    traces.install(engine, calls.note_graph)
 
 
 def _follow_traces(engine: Engine, calls: _Calls) -> None:

@@ -13,5 +13,5 @@ def install(engine: Engine) -> None:
     engine.positions.hide(os.path.dirname(torch.__file__))
     engine.frameworks.add(PyTorch(engine))
     reporter = nodes.Nodes(engine)
-    mode.install(engine, reporter.run)
+    mode.install(engine, reporter.run, reporter.sketch)
     runs.install(engine, reporter.keep_gradients)

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Guard
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.pytorch import memory, ops, tensors
+from tensordbg.runtimes.pytorch import memory, ops, sketching, tensors
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -26,6 +26,8 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 class State(threading.local):
     # Our mode was on this thread's stack when that was last looked at.
     is_on = False
+    # Likewise, the key of `sketching` was among its keys.
+    is_sketching = False
     # The mode whose hook is running, which PyTorch has taken off the stack meanwhile.
     dispatching: "Mode | None" = None
     # Within a call of a compiled function: one that runs compiled, or one that runs for its nodes.
@@ -101,11 +103,31 @@ class _Switch:
     engine: Engine
     mode: Mode
     guard: Guard
+    can_sketch = False
 
 
 def sync() -> None:
     """Call on a thread of the script's."""
     _set(_Switch.engine.needs_eager_nodes and not state.is_compiled)
+    if (is_wanted := is_sketch_wanted()) or state.is_sketching:
+        if not state.is_sketching:
+            state.sequence = torch._C._autograd._get_sequence_nr()
+        state.is_sketching, state.has_been_on = is_wanted, True
+        _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, is_wanted)
+
+
+def is_sketch_wanted() -> bool:
+    engine = _Switch.engine
+    return (
+        _Switch.can_sketch
+        and engine.observer.is_awake
+        and not (engine.needs_eager_nodes or state.is_compiled)
+    )
+
+
+def stop_sketching() -> None:
+    state.is_sketching = False
+    _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, False)
 
 
 def _set(is_wanted: bool) -> None:
@@ -130,13 +152,15 @@ def mend_keys() -> None:
         return
     for key in (_C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot):
         _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
+    _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, state.is_sketching)
 
 
 def _stack() -> list[Any]:
     return [_C._get_dispatch_stack_at(index) for index in range(_C._len_torch_dispatch_stack())]
 
 
-def install(engine: Engine, handle: Handler) -> None:
+def install(engine: Engine, handle: Handler, sketch: Handler) -> None:
+    _Switch.can_sketch = not engine.observer.guard.broken and sketching.install(engine, sketch)
     _Switch.engine, _Switch.mode = engine, Mode(handle)
     engine.positions.hooks_under_c.add(Mode.__torch_dispatch__.__code__)
     _Switch.guard = guard = engine.guard("watching PyTorch's ops")

@@ -4,7 +4,8 @@ import contextlib
 import enum
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -22,12 +23,15 @@ from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.pytorch import draws, memory, mode, ops, runs, tensors
 from tensordbg.runtimes.pytorch.gradients import Links
 from tensordbg.runtimes.pytorch.memory import Memory, Region
+from tensordbg.runtimes.pytorch.paths import Paths
+from tensordbg.runtimes.pytorch.sketching import Makers
 
 
 class _Within(enum.Enum):
     OPTIMIZER = enum.auto()
     CHECKPOINT = enum.auto()
     BACKWARD = enum.auto()
+    PRINTING = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,46 +42,12 @@ class _Begun:
     written: list[Any]
 
 
-class Paths:
-    """What the modules that one run has called name their layers and weights."""
-
-    def __init__(self) -> None:
-        self._modules: dict[int, tuple[object, str]] = {}
-        self._weights: dict[Hashable, tuple[object, str]] = {}
-
-    @staticmethod
-    def of(watch: EagerWatch) -> "Paths":
-        paths: Paths = watch.notes.get(Paths) or watch.notes.setdefault(Paths, Paths())
-        return paths
-
-    def scope(self, capture: Capture) -> str:
-        """Of the innermost module. The outermost has no path, and goes by its class."""
-        path = name = ""
-        for module in (each for each in reversed(capture.subjects) if isinstance(each, torch.nn.Module)):
-            if id(module) not in self._modules:
-                # Within another, this is a layer that was never registered.
-                self._add(module, name and ".".join(filter(None, [path, type(module).__name__])))
-            path = self._modules[id(module)][1]
-            name = path or type(module).__name__
-        return name
-
-    def weight(self, value: Any) -> str:
-        return self._weights.get(tensors.identity(value), (None, ""))[1]
-
-    def _add(self, root: Any, prefix: str) -> None:
-        for path, module in torch.nn.Module.named_modules(root, prefix=prefix):
-            path = ".".join(part for part in path.split(".") if part != "_orig_mod")
-            self._modules.setdefault(id(module), (module, path))
-            for name, weight in (*module._parameters.items(), *module._buffers.items()):
-                if weight is not None:
-                    self._weights.setdefault(tensors.identity(weight), (weight, f"{path}.{name}".lstrip(".")))
-
-
 class Nodes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._guard = engine.guard("stopping at PyTorch's ops")
         self._links = Links()
+        self._makers: weakref.WeakKeyDictionary[EagerWatch, Makers] = weakref.WeakKeyDictionary()
         engine.origins.mark(torch.nn.Module._call_impl.__code__, lambda f: Mark(subject=f.f_locals["self"]))
         for within, code in [
             (_Within.OPTIMIZER, runs.OPTIMIZER_STEP),
@@ -85,11 +55,15 @@ class Nodes:
             (_Within.CHECKPOINT, _inner_function(checkpoint, "recompute_fn")),
             (_Within.BACKWARD, torch.autograd.graph._engine_run_backward.__code__),
             (_Within.BACKWARD, torch.autograd._make_grads.__code__),
+            (_Within.PRINTING, torch._tensor_str._str.__code__),
         ]:
             engine.origins.mark(code, _always(Mark(subject=within)))
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        begun = self._engine.host.untraced(self._guard.call, self._begin, function, args, kwargs)
+        engine = self._engine
+        begun = engine.needs_eager_nodes and engine.host.untraced(
+            self._guard.call, self._begin, function, args, kwargs
+        )
         if not begun:
             return mode.run_unseen(function, args, kwargs)
         op, draw = ops.describe(function), None
@@ -104,6 +78,18 @@ class Nodes:
             self._guard.call(self._fail, begun, error)
             raise
         self._engine.host.untraced(self._guard.call, self._finish, begun, result)
+        return result
+
+    def sketch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """As `run`, for an op that only the source index wants. It runs just as it would have."""
+        engine, guard, begun = self._engine, self._engine.observer.guard, None
+        if not mode.is_sketch_wanted():
+            mode.stop_sketching()
+        elif not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+            begun = engine.host.untraced(guard.call, self._begin, function, args, kwargs)
+        result = function._op(*args, **kwargs)
+        if begun:
+            engine.host.untraced(guard.call, self._finish, begun, result)
         return result
 
     def keep_gradients(self, roots: Sequence[Any], stack: contextlib.ExitStack) -> None:
@@ -124,29 +110,37 @@ class Nodes:
     def _begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Begun | None:
         engine, op = self._engine, ops.describe(function)
         thread, derivative = engine.thread, torch._C._current_autograd_node()
-        is_wanted = op.is_node and engine.needs_eager_nodes and not thread.is_looking
+        is_wanted = op.is_node and not thread.is_looking
         if not is_wanted or mode.state.is_compiled or mode.is_tracing() or _is_compiled(derivative):
             return None
         arguments, watch = op.named(args, kwargs), engine.eager_run()
         given = [(name, tensor) for name, value in arguments.items() for tensor in ops.tensors_in(value)]
-        capture, paths = engine.origins.capture(), Paths.of(watch)
+        capture, paths = watch.capture(), Paths.of(watch)
+        if _Within.PRINTING in capture.subjects:
+            return None
         with tensors.unseen():
             is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for _, tensor in given)
             pass_, forward, scope = self._classify(capture, paths, derivative, is_recorded)
-        thread.is_mid_run |= is_recorded and runs.progress.has_optimizer
+        thread.is_mid_run |= watch.keeps_values and is_recorded and runs.progress.has_optimizer
         with engine.in_pass(pass_, forward):
             attempt = watch.begin(op.name, capture=capture, scope=scope)
-        attributes = {
-            name: _readable(v) for name, v in arguments.items() if not any(True for _ in ops.tensors_in(v))
-        }
+        shown = arguments if watch.keeps_values else {}
+        attributes = {name: _readable(v) for name, v in shown.items() if not ops.has_tensors(v)}
         attempt.node.attributes = lambda: attributes
         self._links.note(attempt.node.origin, watch.run.number, runs.is_in_custom_function())
         with tensors.unseen():
-            inputs = [Memory.of(watch).find(paths.weight(tensor) or name, tensor) for name, tensor in given]
+            inputs = [
+                self._records(watch).find(paths.weight(tensor) or name, tensor) for name, tensor in given
+            ]
             written = op.written_tensors(arguments)
             for tensor in written:
                 memory.before_write(tensor)
         return _Begun(watch, attempt, inputs, written)
+
+    def _records(self, watch: EagerWatch) -> Memory | Makers:
+        if watch.keeps_values:
+            return Memory.of(watch)
+        return self._makers.get(watch) or self._makers.setdefault(watch, Makers())
 
     def _classify(
         self, capture: Capture, paths: Paths, derivative: Any, is_recorded: bool
@@ -169,7 +163,7 @@ class Nodes:
         with tensors.unseen():
             # An op that only writes, such as a `foreach` one, shows what it wrote.
             values = list(ops.tensors_in(result)) or begun.written
-            written, records = set(map(id, begun.written)), Memory.of(begun.watch)
+            written, records = set(map(id, begun.written)), self._records(begun.watch)
             outputs = [records.add("", value, id(value) in written) for value in values]
             regions = list(map(Region.of, begun.written))
         begun.watch.finish(begun.attempt, begun.inputs, outputs, regions)

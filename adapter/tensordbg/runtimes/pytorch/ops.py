@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 # They compute nothing: PyTorch's own bookkeeping, and memory that holds no values yet.
-_NOT_NODES = frozenset(
+NOT_NODES = frozenset(
     ["detach", "detach_", "alias", "_local_scalar_dense", "record_stream", "resize_", "set_"]
     + [prefix + name for prefix in ("", "new_") for name in ("empty", "empty_strided")]
     + ["empty_like", "empty_permuted"]
@@ -53,7 +53,7 @@ def describe(function: Any) -> Op:
         each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write
     )
     has_result = bool(written) or any("Tensor" in str(each.type) for each in schema.returns)
-    is_node = has_result and name not in _NOT_NODES and function.namespace != "profiler"
+    is_node = has_result and name not in NOT_NODES and function.namespace != "profiler"
     counts_writes = not written or function.has_kernel_for_dispatch_key(_COUNTING_WRITES)
     is_random = torch.Tag.nondeterministic_seeded in function.tags
     return Op(
@@ -64,6 +64,10 @@ def describe(function: Any) -> Op:
         is_random,
         not counts_writes,
     )
+
+
+def has_tensors(value: Any) -> bool:
+    return any(True for _ in tensors_in(value))
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -20,8 +20,8 @@ from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place, Role
 from tensordbg.runtimes.pytorch import ops, tensors
 from tensordbg.runtimes.pytorch.memory import Memory
-from tensordbg.runtimes.pytorch.nodes import Paths
 from tensordbg.runtimes.pytorch.operands import Operand, Unrepeatable, evaluate
+from tensordbg.runtimes.pytorch.paths import Paths
 
 _FUNCTIONS = ("torch.nn.functional", "torch.functional", "torch._tensor")
 _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "NotEq": "ne", "LtE": "le", "GtE": "ge", "USub": "neg"}
@@ -87,7 +87,7 @@ def _failed_call(engine: Engine, frames: dict[FrameType, int]) -> tuple[str, lis
 
 def _parameters(frame: FrameType) -> Iterator[Operand]:
     for name, value in arguments_of(frame).items():
-        if any(True for _ in ops.tensors_in(value)):
+        if ops.has_tensors(value):
             yield Operand(name, value)
 
 

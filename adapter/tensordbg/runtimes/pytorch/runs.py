@@ -42,7 +42,7 @@ last_results: dict[int, tuple[Any, Any] | None] = {}
 def end_run(engine: Engine) -> None:
     progress.has_backward = progress.has_compiled_call = False
     engine.end_eager_run()
-    if engine.needs_eager_nodes or state.is_on:
+    if engine.sees_eager_ops or state.is_on:
         engine.visit_thread()
 
 
@@ -69,8 +69,17 @@ def install(engine: Engine, before_backward: BeforeBackward) -> None:
     _follow_optimizers(engine, _follow_hand_written_steps(engine))
 
 
+def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Not of a subclass or under a trace, where sizes may be symbols."""
+    shapes: tuple[Any, ...] = ()
+    for each in () if _C._get_tracing_state() else arguments:
+        if type(each) is torch.Tensor and not each.is_nested:
+            shapes += (each.shape,)
+    return shapes
+
+
 def _follow_modules(engine: Engine) -> None:
-    call_module, thread = torch.nn.Module.__call__, engine.thread
+    call_module, thread, observer = torch.nn.Module.__call__, engine.thread, engine.observer
 
     @replaces(torch.nn.Module, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -81,7 +90,9 @@ def _follow_modules(engine: Engine) -> None:
         if progress.is_in_module or thread.is_looking:
             result = call(*args, **kwargs)
         else:
-            if engine.needs_eager_nodes or state.is_on:
+            what = (self.training, torch.is_grad_enabled())
+            observer.begin_step(type(self).__name__, what, _shapes((*args, *kwargs.values())))
+            if engine.sees_eager_ops or state.is_on:
                 engine.visit_thread()
             ends_run = not torch.is_grad_enabled() and not state.is_in_graph and is_inference()
             thread.is_mid_run |= ends_run
@@ -107,9 +118,13 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
     @replaces(torch.autograd, "_engine_run_backward")
     def run_backward_here(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
         progress.has_backward = True
-        if not (engine.is_armed or state.is_on):
+        if not (engine.is_armed or engine.sees_eager_ops or state.is_on):
             return run_backward(t_outputs, *args, **kwargs)
         with contextlib.ExitStack() as stack:
+            is_own = not (state.is_compiled or engine.thread.is_looking or progress.is_in_module)
+            if is_own and engine.sees_eager_ops and _C._current_autograd_node() is None:
+                engine.observer.begin_step("backward")
+                stack.callback(engine.observer.end_step)
             engine.visit_thread()
             # Autograd puts this thread's modes back as they were when it returns.
             stack.callback(engine.visit_thread)
@@ -124,6 +139,16 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
 
 def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callable[[], None]) -> None:
     prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
+
+    observed: set[type] = set()
+
+    def before_step(stepping: Any, *_: object) -> None:
+        # After accumulated gradients, the first step comes when nothing is observed any longer.
+        if is_dynamo_compiling() or (type(stepping) in observed and not engine.sees_eager_ops):
+            return
+        if not (state.is_compiled or engine.thread.is_looking):
+            observed.add(type(stepping))
+            engine.observer.begin_step(type(stepping).__name__)
 
     def after_step(*_: object) -> None:
         if is_dynamo_compiling() or state.is_compiled or state.is_in_graph or engine.thread.is_looking:
@@ -153,7 +178,8 @@ def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callab
             end_run(engine)
 
     optimizer.register_optimizer_step_post_hook(after_step)
-    for hook in (after_step, prepare_and_note, update_and_end_skipped_step):
+    optimizer.register_optimizer_step_pre_hook(before_step)
+    for hook in (before_step, after_step, prepare_and_note, update_and_end_skipped_step):
         never_compile(hook)
 
 

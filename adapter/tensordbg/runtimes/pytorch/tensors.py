@@ -65,8 +65,12 @@ def identity(tensor: Any) -> Hashable:
     return *place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
+def dtype_of(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def spec_of(tensor: Any) -> Spec:
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_of(tensor)
     if tensor.is_nested:
         return Spec(dtype, (tensor.size(0), *[None] * (tensor.dim() - 1)))
     # While Dynamo traces, a size may be a symbol, which knows what it stands for in this call.

@@ -1,7 +1,7 @@
 """Session graphs and function definitions, read into one form: lists of steps."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from tensorflow.core.framework import node_def_pb2
 from tensorflow.python.framework import dtypes as tf_dtypes
 
 from tensordbg.engine.engine import Engine
-from tensordbg.graph.node import Node, Origin
+from tensordbg.graph.node import Callee, Edge, Node, Origin
 from tensordbg.runtimes.tensorflow import ops, records
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.tensors.view import Spec
@@ -94,8 +94,23 @@ class Body:
         """Itself and every body that it runs, each once."""
         return iter(closure_in_order([self], lambda body: (c for s in body.steps for c in s.callees)))
 
+    @functools.cached_property
+    def as_callee(self) -> Callee:
+        nodes = self.arguments | {step.name: step.node for step in self.steps}
+        link(self.steps, nodes)
+        results = [Edge(nodes[name], slot) for name, slot in self.returns]
+        return Callee(list(self.arguments.values()), [step.node for step in self.steps], results)
+
     def nodes(self) -> list[Node]:
         return shown_nodes(self.steps)
+
+
+def link(steps: Iterable[Step], nodes: Mapping[str, Node]) -> None:
+    """Gives the steps' nodes their edges."""
+    for step in steps:
+        step.node.inputs = tuple(Edge(nodes[name], slot) for name, slot in step.inputs)
+        step.node.controls = tuple(nodes[name] for name in step.controls)
+        step.node.callees = tuple(callee.as_callee for callee in step.callees)
 
 
 def is_handle(dtype: Any) -> bool:
@@ -130,6 +145,10 @@ class Reader:
         self._engine = engine
         self._find_function = find_function
         self._bodies: dict[str, Body] = {}
+
+    @staticmethod
+    def of_graph(engine: Engine, graph: Any) -> "Reader":
+        return Reader(engine, lambda name: graph._get_function(name).cached_definition)
 
     def step_of(self, op: Any) -> Step:
         origin = records.origin_of(self._engine, op)

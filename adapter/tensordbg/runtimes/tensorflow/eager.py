@@ -39,7 +39,7 @@ def install(engine: Engine) -> None:
         engine.guard("stopping at eager ops"),
         engine.thread,
     )
-    callback = _FastPath()
+    callback, untraced = _FastPath(), engine.host.untraced
 
     def begin(op: str, name: object) -> tuple[EagerWatch, Attempt] | None:
         if thread.is_looking or ops.definition(op) is None:
@@ -55,14 +55,14 @@ def install(engine: Engine) -> None:
             # The tape hands this very tuple to the op's gradient function.
             watch.notes[id(attributes)] = (node.origin, attributes)
         handles = interpreter.written_handles(node.op, inputs)
-        if handles and not outputs:
+        if handles and not outputs and watch.keeps_values:
             dtype = dtypes.as_dtype(named.get("dtype", named.get("T")))
             outputs = [interpreter.read_variable(handles[0], dtype.as_datatype_enum)]
         results = [Tensor("", ops.spec_of(output), output) for output in outputs or ()]
         watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
 
     def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
-        begun = guard.call(begin, op, name)
+        begun = untraced(guard.call, begin, op, name)
         if not begun:
             return fast_path(ctx, op, name, *args)
         state = ctx._thread_local_data
@@ -74,19 +74,19 @@ def install(engine: Engine) -> None:
             state.op_callbacks = others
         seen, callback.latest = callback.latest, None
         if seen:
-            guard.call(finish, *begun, *seen)
+            untraced(guard.call, finish, *begun, *seen)
         return result
 
     def watched_slow_path(handle: Any, device: str, op: Any, inputs: Any, attributes: Any, count: int) -> Any:
         name = sys._getframe(1).f_locals.get("name")
-        begun = guard.call(begin, op.decode() if isinstance(op, bytes) else op, name)
+        begun = untraced(guard.call, begin, op.decode() if isinstance(op, bytes) else op, name)
         outputs = slow_path(handle, device, op, inputs, attributes, count)
         if begun:
-            guard.call(finish, *begun, inputs, attributes, outputs)
+            untraced(guard.call, finish, *begun, inputs, attributes, outputs)
         return outputs
 
     def rearm() -> None:
-        is_on = engine.needs_eager_nodes
+        is_on = engine.sees_eager_ops
         pywrap_tfe.TFE_Py_FastPathExecute = watched_fast_path if is_on else fast_path
         pywrap_tfe.TFE_Py_Execute = watched_slow_path if is_on else slow_path
 

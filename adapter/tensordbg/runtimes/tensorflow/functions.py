@@ -1,6 +1,7 @@
 """Each outermost call of a `tf.function` is a run: compiled as ever, or node by node."""
 
 import functools
+import os
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from tensorflow.python.framework import dtypes, errors
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.node import Program
+from tensordbg.graph.node import Node, Program
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
@@ -39,7 +40,13 @@ class _Function:
     def program(self) -> Program:
         bodies = [(_title(body.name), body.nodes()) for body in self.body.walk()]
         bodies[0][1][:0] = [n for n in self.body.arguments.values() if n.outputs[0].dtype != "resource"]
-        return self._engine.program(_title(self.body.name), bodies)
+        program = self._engine.program(_title(self.body.name), bodies)
+        program.outermost = self.outermost
+        return program
+
+    @property
+    def outermost(self) -> list[Node]:
+        return [*self.body.as_callee.arguments, *self.body.as_callee.nodes]
 
     def needs_nodes(self, inputs: Sequence[Any]) -> bool:
         def may_write(variable: object) -> bool:
@@ -104,6 +111,9 @@ class _Calls:
                 engine.say_once(f"Cannot stop inside {function.program.name}: {reason}.")
         return streams.compiled_function() or self._function(name).stepped(number, inputs, streams)
 
+    def observe(self, name: bytes) -> None:
+        self._engine.observer.add_graph(self._function(name).outermost)
+
     def explain(self, error: Any, name: bytes, number: int, inputs: Sequence[Any]) -> None:
         error._message = _OUR_SUFFIX.sub("", error.message)
         if not number or isinstance(error, replay.NOT_REPLAYED):
@@ -123,17 +133,21 @@ class _Calls:
         return function
 
 
-def _title(name: str) -> str:
-    return re.sub(r"^__(inference|forward)_|_\d+$", "", name)
+@functools.lru_cache(maxsize=1024)
+def _title(name: str | bytes) -> str:
+    return re.sub(r"^__(inference|forward)_|(_\d+)+$", "", os.fsdecode(name))
 
 
 def install(engine: Engine) -> None:
     call_function, clear_caches = context.Context.call_function, pywrap_tfe.TFE_ContextClearCaches
     guard, thread, calls = engine.guard("stepping through tf.function"), engine.thread, _Calls(engine)
+    observer = engine.observer
 
     @replaces(context.Context, "call_function")
     def call_as_run(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
         number = 0 if thread.is_looking or name.startswith(_INITIALIZER) else engine.start_run()
+        if number and observer.is_new_graph(_title(name), name):
+            engine.host.untraced(observer.guard.call, calls.observe, name)
         key = (name, ctx._thread_local_data.device_name)
         streams = calls.streams.get(key)
         # With nothing armed, make as few Python calls as possible: pydevd traces each one.
@@ -152,7 +166,7 @@ def install(engine: Engine) -> None:
                 raise
         if engine.needs_eager_nodes and number:
             given, returned = ([(ops.spec_of(v), v) for v in each] for each in (tensor_inputs, outputs or ()))
-            guard.call(engine.report_call, number, "PartitionedCall", _title(name.decode()), given, returned)
+            guard.call(engine.report_call, number, "PartitionedCall", _title(name), given, returned)
         return outputs
 
     @replaces(pywrap_tfe, "TFE_ContextClearCaches")

@@ -99,16 +99,17 @@ def _follow_tapes(engine: Engine) -> None:
     follow_custom("record_operation_backprop_only")
 
     def differentiate_op(op: str, attributes: Any, *args: Any) -> Any:
-        noted = thread.eager.notes.get(id(attributes)) if thread.eager else None
+        watch = thread.eager or engine.observer.thread.sketch
+        noted = watch.notes.get(id(attributes)) if watch else None
         forward = noted[0] if noted else getattr(attributes, "origin", None)
-        if forward:
+        if forward and (thread.eager or not noted):
             engine.build_guard.call(_note_gradients, engine, forward, args[3])
         return _as_gradient_of(engine, forward, differentiate, op, attributes, *args)
 
     @replaces(imperative_grad, "imperative_grad")
     def backpropagate_in_pass(*args: Any, **kwargs: Any) -> Any:
         # Plain eager training should not pay for a hook on every op.
-        is_watched = engine.needs_eager_nodes or not context.executing_eagerly()
+        is_watched = engine.sees_eager_ops or not context.executing_eagerly()
         pywrap_tfe.TFE_Py_RegisterGradientFunction(differentiate_op if is_watched else differentiate)
         outer, thread.pass_ = thread.pass_, "backward"
         try:
@@ -130,6 +131,7 @@ def _follow_hand_written_steps(engine: Engine) -> None:
             if thread.has_written_weights:
                 engine.end_eager_run()
             thread.is_mid_run = True
+            engine.observer.begin_step("GradientTape")
         return open_tape(tape)
 
     def follow(name: str) -> None:

@@ -8,9 +8,11 @@ from types import FrameType
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src.ops import function, node
 from keras.src.optimizers import base_optimizer
 from tensorflow.python.eager import context, record
+from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
@@ -24,6 +26,9 @@ from tensordbg.tensors.view import Spec, TensorView
 
 # By the identity of a layer, or of one call in a functional model: the user's line that made it.
 _declarations: dict[int, Place] = {}
+
+
+_ARRAYS = (tf_ops.EagerTensor, np.ndarray)
 
 
 class _Calls(threading.local):
@@ -90,21 +95,22 @@ def _follow_calls(engine: Engine) -> None:
 
     @replaces(keras.Layer, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if calls.depth or thread.is_mid_run or thread.is_looking or not _is_inference(args):
+        if calls.depth or thread.is_looking or not context.executing_eagerly():
             return call_layer(self, *args, **kwargs)
-        calls.depth, thread.is_mid_run = 1, True
+        given = keras.tree.flatten(args)
+        if any(isinstance(each, keras.KerasTensor) for each in given):
+            return call_layer(self, *args, **kwargs)
+        is_inference = not (thread.is_mid_run or record.could_possibly_record())
+        shapes = tuple([tuple(each.shape) for each in given if isinstance(each, _ARRAYS)])
+        engine.observer.begin_step(type(self).__name__, kwargs.get("training") is True, shapes)
+        calls.depth, thread.is_mid_run = 1, thread.is_mid_run or is_inference
         try:
             result = call_layer(self, *args, **kwargs)
         finally:
-            calls.depth, thread.is_mid_run = 0, False
-        engine.end_eager_run()
+            calls.depth, thread.is_mid_run = 0, thread.is_mid_run and not is_inference
+        if is_inference:
+            engine.end_eager_run()
         return result
-
-
-def _is_inference(arguments: Any) -> bool:
-    if not context.executing_eagerly() or record.could_possibly_record():
-        return False
-    return not any(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(arguments))
 
 
 class Keras(Framework):

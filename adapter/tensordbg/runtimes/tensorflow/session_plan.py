@@ -22,14 +22,14 @@ class SessionPlan:
     def __init__(
         self, engine: Engine, graph: Any, fed: frozenset[Ref], fetches: Sequence[Ref], targets: Sequence[str]
     ) -> None:
-        self._engine, self._graph, self._fed, self.fetches, self.targets = (
+        self._engine, self.graph, self._fed, self.fetches, self.targets = (
             engine,
             graph,
             fed,
             fetches,
             targets,
         )
-        self._reader = Reader(engine, lambda name: graph._get_function(name).cached_definition)
+        self._reader = Reader.of_graph(engine, graph)
         self.steps = in_order(self._needed_steps())
         self._scope = Scope(None, steps={step.name: step for step in self.steps})
         self._replays: dict[str, SessionCopy | None] = {}
@@ -43,7 +43,7 @@ class SessionPlan:
 
     @functools.cached_property
     def copy(self) -> SessionCopy:
-        return SessionCopy(self._engine, self._graph, self.steps, self._fed, self.fetches)
+        return SessionCopy(self._engine, self.graph, self.steps, self._fed, self.fetches)
 
     def may_write(self, variable: object) -> bool:
         return variable in self._written
@@ -58,7 +58,7 @@ class SessionPlan:
         if failed.name not in self._replays:
             steps = self._repeatable(failed)
             self._replays[failed.name] = (
-                SessionCopy(self._engine, self._graph, steps, self._fed, []) if steps else None
+                SessionCopy(self._engine, self.graph, steps, self._fed, []) if steps else None
             )
         if copy := self._replays[failed.name]:
             try:
@@ -76,7 +76,7 @@ class SessionPlan:
             yield from (t.op for t in op.inputs if (t.op.name, t.value_index) not in self._fed)
             yield from op.control_inputs
 
-        find, fed_names = self._graph.get_operation_by_name, {name for name, _ in self._fed}
+        find, fed_names = self.graph.get_operation_by_name, {name for name, _ in self._fed}
         roots = [*(name for name, slot in self.fetches if (name, slot) not in self._fed), *self.targets]
         running = closure(map(find, roots), needs)
         running -= {op for op in running if op.type in ops.PLACEHOLDERS and op.name in fed_names}
@@ -92,7 +92,7 @@ class SessionPlan:
     def _list_imported_nodes(self) -> None:
         """All of them, so that the listing is the same whatever is fetched."""
         if any(step.node.site is None for step in self.steps):
-            origins = ((op, records.origin_of(self._engine, op)) for op in self._graph.get_operations())
+            origins = ((op, records.origin_of(self._engine, op)) for op in self.graph.get_operations())
             nodes = [self._reader.step_of(op).node for op, origin in origins if origin.site is None]
             self._engine.listings.add("graph", nodes)
 

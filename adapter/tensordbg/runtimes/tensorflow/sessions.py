@@ -1,6 +1,7 @@
 """Each `Session.run` is a run: of the script's own graph, or of a tapped copy."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,10 +20,12 @@ from tensordbg.runtimes.tensorflow import replay
 from tensordbg.runtimes.tensorflow.bodies import Ref
 from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
 from tensordbg.runtimes.tensorflow.session_plan import SessionPlan
+from tensordbg.runtimes.tensorflow.whole_graph import WholeGraph
 
 _sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
 # Those that are in a stepped run.
 _stepping: list[Any] = []
+_OPERATION, _SHAPE = operator.attrgetter("oper"), operator.attrgetter("shape")
 
 
 def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
@@ -43,6 +46,7 @@ def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
 
 def install(engine: Engine) -> None:
     create, guard, thread = BaseSession.__init__, engine.guard("stepping through Session.run"), engine.thread
+    observer = engine.observer
 
     def plan_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> SessionPlan:
         names = tuple(map(c_api.TF_OperationName, targets))
@@ -52,7 +56,14 @@ def install(engine: Engine) -> None:
         session.graph._tensordbg_plans = plans
         return plans.get(key) or plans.setdefault(key, SessionPlan(engine, session.graph, *key))
 
+    def observe(session: Any, feeds: Any, fetches: Any, targets: Any) -> None:
+        ends = [*(name for name, _ in map(_ref, fetches)), *map(c_api.TF_OperationName, targets)]
+        shapes = {_ref(output): value.shape for output, value in feeds.items()}
+        WholeGraph.of(engine, session.graph).observe(shapes, ends)
+
     def watch_of(plan: SessionPlan, number: int, feeds: Any) -> Watch:
+        if observation := WholeGraph.of(engine, plan.graph).observation:
+            observer.share(observation, plan.program)
         fetched = [*(f"{name}:{slot}" for name, slot in plan.fetches), *plan.targets]
         fed = {"{}:{}".format(*_ref(output)): value for output, value in feeds.items()}
         return engine.watch(number, plan.program, {"fetches": ", ".join(fetched), "feeds": fed})
@@ -96,6 +107,13 @@ def install(engine: Engine) -> None:
             with c_api_util.tf_buffer(given + INLINE.SerializeToString()) as inline:
                 return run_unseen(session, inline, feed_dict, fetch_list, target_list, run_metadata)
         number = engine.start_run(True)
+        # Without a loop or a function of ours, either of which pydevd would trace.
+        ends = map(_OPERATION, (*feed_dict, *fetch_list))
+        what = (session._graph._graph_key, *map(c_api.TF_OperationName, (*ends, *target_list)))
+        if observer.is_new_graph(
+            "Session.run", what, tuple(map(_SHAPE, feed_dict.values())), is_called=False
+        ):
+            engine.host.untraced(observer.guard.call, observe, session, feed_dict, fetch_list, target_list)
         if engine.is_armed and (
             run := guard.call(stepped, session, number, feed_dict, fetch_list, target_list)
         ):

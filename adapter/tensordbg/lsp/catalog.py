@@ -1,0 +1,105 @@
+"""All the graphs of all the indexes that bear on the editor's files."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from lsprotocol import types
+from pygls import uris
+
+from tensordbg.lsp.documents import Document
+from tensordbg.lsp.graphs import Graph, Node
+from tensordbg.store import index_folder
+from tensordbg.store.files import STATE_FOLDER, canonical, read_text
+from tensordbg.store.index_format import VALUES_SUFFIX, Unreadable
+
+Stamp = tuple[int, int, int] | None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.width: Callable[[str], int] = len
+        self.graphs: list[Graph] = []
+        self._loaded: dict[Path, tuple[Stamp, Stamp, Graph | None]] = {}
+        # The rest are by canonical path.
+        self._by_file: dict[str, list[tuple[Graph, int]]] = {}
+        self._open: dict[str, tuple[str, str]] = {}
+        self._documents: dict[str, tuple[object, Document]] = {}
+
+    def scan(self, folders: Iterable[str]) -> bool:
+        """Looks in the workspace's folders and above each open file. Whether anything has changed."""
+        roots = {Path(canonical(folder)) for folder in folders}
+        roots.update(parent for path in self._open for parent in Path(path).parents)
+        before, self._loaded = self._loaded, {}
+        for root in roots:
+            for path in index_folder.graph_paths(root / STATE_FOLDER):
+                stamp, values_stamp = _stamp(path), _stamp(path.with_suffix(VALUES_SUFFIX))
+                old_stamp, old_values_stamp, graph = before.get(path, (None, None, None))
+                if stamp != old_stamp:
+                    graph = None
+                    with contextlib.suppress(Unreadable):
+                        graph = Graph(path, root)
+                elif graph and values_stamp != old_values_stamp:
+                    graph.forget_values()
+                self._loaded[path] = (stamp, values_stamp, graph)
+        if self._loaded == before:
+            return False
+        graphs = (graph for _, _, graph in self._loaded.values() if graph)
+        self.graphs = sorted(graphs, key=lambda graph: (-graph.header.launch, graph.id))
+        self._by_file, self._documents = {}, {}
+        for graph in self.graphs:
+            for path_there, file in graph.files.items():
+                self._by_file.setdefault(path_there, []).append((graph, file))
+        return True
+
+    def set_text(self, uri: str, text: str | None) -> None:
+        """None when the editor closes it."""
+        if path := _path_of(uri):
+            self._open.pop(canonical(path), None)
+            self._open |= {} if text is None else {canonical(path): (uri, text)}
+
+    def files(self) -> list[tuple[str, bool]]:
+        """Each path, and whether it is the user's."""
+        return [
+            (graphs[0][0].paths[graphs[0][1]], any(graph.header.are_users[file] for graph, file in graphs))
+            for graphs in self._by_file.values()
+        ]
+
+    def at(self, uri: str) -> Document:
+        return self.document(_path_of(uri) or "")
+
+    def document(self, path: str) -> Document:
+        key = canonical(path)
+        graphs, opened = self._by_file.get(key, []), self._open.get(key)
+        version = opened or _stamp(Path(path))
+        if key not in self._documents or self._documents[key][0] != version:
+            uri, text = opened or (uris.from_fs_path(path) or "", read_text(path) if graphs else "")
+            self._documents[key] = (version, Document(uri, text if graphs else "", graphs, self.width))
+        return self._documents[key][1]
+
+    def locate(self, node: Node) -> types.Location | None:
+        """Its site, unless that has been edited or a later launch has run it."""
+        if (site := node.site) is None:
+            return None
+        document = self.document(node.graph.paths[site.file])
+        found = document.range_of(node.graph, site)
+        return (
+            types.Location(document.uri, found) if found and document.is_current(node.graph, site) else None
+        )
+
+    def node(self, graph_id: str, number: int) -> Node | None:
+        """None once a new launch has replaced the graph."""
+        graph = next((graph for graph in self.graphs if graph.id == graph_id), None)
+        return Node(graph, number) if graph and 0 <= number < len(graph.columns.name) else None
+
+
+def _path_of(uri: str) -> str | None:
+    return uris.to_fs_path(uri) if uri.startswith("file:") else None
+
+
+def _stamp(path: Path) -> Stamp:
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

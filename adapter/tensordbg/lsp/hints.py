@@ -1,0 +1,69 @@
+"""What stands at the end of each line, and above each function and class."""
+
+import functools
+
+from lsprotocol import types
+
+from tensordbg.lsp.documents import Document, stacks_of
+from tensordbg.lsp.graphs import Node, Spot, shapes_text
+from tensordbg.lsp.text import printable
+from tensordbg.tensors.text import counted
+from tensordbg.tensors.view import Spec, widest
+
+# A line that makes more, with gradients or updates among them, has no one result.
+_MOST_WITH_A_RESULT = 3
+_KINDS = {"backward": "gradient node", "update": "optimizer node"}
+
+
+def inlay_hints(document: Document, lines: types.Range) -> list[types.InlayHint]:
+    return [
+        types.InlayHint(document.line_range(line).end, label(document.latest(line)), padding_left=True)
+        for line, _ in document.annotated(lines.start.line + 1, lines.end.line + 1)
+    ]
+
+
+def label(spots: list[Spot]) -> str:
+    """For example `Mul f32[100] +2`."""
+    spot = spots[0]
+    result = Node(spot.graph, spot.results[-1])
+    if spot.passes == {"forward"} or spot.count <= _MOST_WITH_A_RESULT:
+        words = [result.op, shapes_text(_shapes(result, spots)), f"+{spot.count - 1}" * (spot.count > 1)]
+    else:
+        words = [counted(spot.count, _KINDS.get(result.pass_, "node") if len(spot.passes) == 1 else "node")]
+    return printable(" ".join(filter(None, [*words, _trouble(spots)])))
+
+
+def code_lenses(document: Document) -> list[types.CodeLens]:
+    lenses = []
+    for definition in document.outline.definitions:
+        found = dict(document.annotated(definition.line, definition.end_line))
+        if count := sum(graph.count(stacks) for graph, stacks in stacks_of(found.values()).items()):
+            commands: list[tuple[str, str, list[object]]] = [
+                (counted(count, "node"), "listNodes", [definition.line, definition.end_line]),
+                ("Break on nodes", "breakOnNodes", [list(found)]),
+            ]
+            where = document.line_range(definition.line)
+            lenses += [
+                types.CodeLens(
+                    where, types.Command(title, f"tensordbg.{name}", arguments=[document.uri, *given])
+                )
+                for title, name, given in commands
+            ]
+    return lenses
+
+
+def _shapes(result: Node, spots: list[Spot]) -> tuple[Spec, ...]:
+    """Over all the executions of the line that end with the same op."""
+    ends = (node for spot in spots for node in spot.graph.nodes(spot.results) if node.op == result.op)
+    kinds = {node.outputs for node in ends if len(node.outputs) == len(result.outputs)}
+    return tuple(functools.reduce(widest, slot) for slot in zip(*kinds, strict=True))
+
+
+def _trouble(spots: list[Spot]) -> str:
+    found = [
+        spot.graph.troubles[stack] for spot in spots for stack in spot.graph.troubles.keys() & spot.stacks
+    ]
+    if not found:
+        return ""
+    is_own, kind, run = max(found)
+    return f"⚠ {kind}{'' if is_own else ' gradient'} in run {run}"

@@ -1,0 +1,16 @@
+"""The model's names and strings, as text that no editor takes for anything else."""
+
+import re
+
+_LONGEST = 200
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+
+
+def printable(text: str) -> str:
+    text = text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def escaped(text: str) -> str:
+    """For Markdown, in which a backslash takes the meaning from any ASCII punctuation."""
+    return _PUNCTUATION.sub(r"\\\g<0>", printable(text).strip())

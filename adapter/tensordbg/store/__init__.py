@@ -1,0 +1,1 @@
+"""What tensordbg keeps on disk, in `.tensordbg/`."""
