@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-PATIENCE = 120
+PATIENCE = int(os.environ.get("PATIENCE", 120))
 # scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
 NEWER_PYTHON = Path(__file__).parent.parent / ".cache" / "newer-python" / "bin" / "python"
 CAPABILITIES = {
@@ -43,7 +43,8 @@ class Client:
 
     def _read(self):
         while header := self.process.stdout.readline():
-            self.process.stdout.readline()
+            while self.process.stdout.readline().strip():
+                pass
             self._incoming.put(json.loads(self.process.stdout.read(int(header.split(b":")[1]))))
         self._incoming.put(None)
 
@@ -267,3 +268,15 @@ class Debugger(Client):
     def break_on_writes(self, expression, **options):
         info = self.request("dataBreakpointInfo", name=expression, frameId=self.frames[0]["id"])
         return self.request("setDataBreakpoints", breakpoints=[{"dataId": info["dataId"], **options}])
+
+    def inline_values(self, script=None):
+        """By the marker of each line that has one, or else by its text."""
+        script = script or self.script
+        view = {
+            "path": str(script.path),
+            "text": "\n".join(script.lines),
+            "first": 1,
+            "last": len(script.lines),
+        }
+        values = self.request("inlineValues", frameId=self.frames[0]["id"], **view)["values"]
+        return {script.lines[each["line"] - 1].rpartition("# @")[2].strip(): each["text"] for each in values}

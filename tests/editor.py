@@ -71,14 +71,14 @@ class Editor:
             )
             with _browser_page() as page:
                 page.goto(f"{address}/?folder={quote(str(file.parent))}")
-                window = Window(page)
+                window = Window(page, self.home)
                 page.locator(".explorer-folders-view .monaco-list-row", has_text=file.name).dblclick()
                 expect(page.locator(".view-line").first).to_be_visible()
                 window.wait_for_debuggers()
                 try:
                     yield window
                 except BaseException:
-                    page.screenshot(path=self.home / "failure.png")
+                    window.screenshot("failure")
                     raise
         finally:
             os.killpg(server.pid, signal.SIGKILL)
@@ -98,8 +98,9 @@ def _browser_page():
 
 
 class Window:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, home):
+        self.page, self._home = page, home
+        self.highlights = page.locator(".view-overlays [class*=TextEditorDecorationType]")
         self.stack = page.locator(".debug-call-stack .stack-frame")
         self.variables = page.locator(".debug-variables")
         self.terminal = page.locator(".terminal-wrapper.active .xterm-rows")
@@ -142,6 +143,9 @@ class Window:
         """Over the first word of the line that matches."""
         self.line(text).hover(position={"x": 14 + 8 * indent, "y": 8})
         return self.page.locator(".debug-hover-widget")
+
+    def screenshot(self, name):
+        self.page.screenshot(path=self._home / f"{name}.png")
 
     def press(self, key):
         self.page.keyboard.press(key)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -132,3 +133,55 @@ def test_the_python_extensions_choice_comes_first(tmp_path, write):
     with editor.open(script.path) as window:
         window.press("F5")
         expect(window.terminal).to_contain_text("running in newer-python")
+
+
+def test_lines_show_their_nodes_after_f5_and_after_a_reload(tmp_path, sample):
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(sample("torch_classifier.py").path) as window:
+        page, hidden = window.page, window.line(r"hidden\W+torch")
+        expect(hidden).not_to_contain_text("f32")
+        window.press("F5")
+        expect(hidden).to_contain_text("relu f32[256,16] +5")
+        expect(window.terminal).to_contain_text("accuracy")
+
+        page.reload()
+        expect(hidden).to_contain_text("relu f32[256,16] +5")
+        window.wait_for_debuggers()
+        window.line("import torch").first.click()
+        page.keyboard.type("\n\n")
+        hidden.get_by_text("relu", exact=False).first.hover(position={"x": 10, "y": 8})
+        hover = page.locator(".monaco-hover", has_text="recipients")
+        expect(hover).to_contain_text("layers.1/relu (relu) f32[256,16]")
+        window.screenshot("hover")
+        hover.get_by_text("layers.1/add", exact=True).click()
+        expect(page.locator("#status\\.editor\\.selection")).to_contain_text("Col 16")
+
+        window.command("Show Data Flow")
+        flow = page.get_by_role("tree", name="Data Flow")
+        flow.get_by_text("inputs").click()
+        expect(flow).to_contain_text("layers.1/relu")
+        page.get_by_role("button", name="Graph Sources Section").click()
+        expect(page.get_by_role("tree", name="Graph Sources")).to_contain_text("147 nodes, 148 tensors")
+        window.screenshot("views")
+        window.command("Peek Call Hierarchy")
+        expect(page.locator(".call-hierarchy")).to_contain_text("layers.1/relu")
+        window.press("Escape")
+
+        lenses = page.locator(".codelens-decoration", has_text=re.compile(r"^8\snodes")).first
+        lenses.get_by_text("8 nodes").click()
+        expect(page.locator(".quick-input-list")).to_contain_text("layers.0.linear/addmm")
+        window.press("Escape")
+        lenses.get_by_text("Break on nodes").click()
+        window.press("F5")
+        expect(window.stack.first).to_contain_text("layers.0/relu (relu)")
+        expect(hidden).to_contain_text("relu = f32[256,16] ∈[0, ")
+        expect(window.highlights).to_have_count(1)
+        window.screenshot("stop")
+        window.command("Remove All Breakpoints")
+        window.press("F5")
+        expect(window.highlights).to_have_count(0)
+        window.command("Go to Node")
+        page.locator(".quick-input-box input").fill("addmm head")
+        page.locator(".quick-input-list .monaco-list-row", has_text=re.compile("^head/addmm")).click()
+        expect(page.locator("#status\\.editor\\.selection")).to_contain_text("(19 selected)")

@@ -41,6 +41,8 @@ function forOpenFile(given: vscode.DebugConfiguration): vscode.DebugConfiguratio
 
 async function selectedPython(folder: vscode.WorkspaceFolder | undefined): Promise<string | undefined> {
   const api = await vscode.extensions.getExtension<PythonExtension>("ms-python.python")?.activate();
-  const environment = await api?.environments.resolveEnvironment(api.environments.getActiveEnvironmentPath(folder?.uri));
+  const environment = await api?.environments.resolveEnvironment(
+    api.environments.getActiveEnvironmentPath(folder?.uri),
+  );
   return environment?.executable.uri?.fsPath;
 }

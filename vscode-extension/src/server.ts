@@ -14,19 +14,23 @@ export function adapterFactory(installation: Installation): vscode.DebugAdapterD
       if (child && session.parentSession) {
         return new vscode.DebugAdapterServer(child.port, child.host);
       }
-      const [executable, ...options] = await checked(serverCommand(installation, session.workspaceFolder));
+      const [executable, ...options] = await serverCommand(installation, session.workspaceFolder);
       return new vscode.DebugAdapterExecutable(executable, [...options, "dap"]);
     },
   };
 }
 
-function serverCommand(installation: Installation, folder: vscode.WorkspaceFolder | undefined): Command {
+/** Rejects with advice if the server does not run. */
+export function serverCommand(
+  installation: Installation,
+  folder: vscode.WorkspaceFolder | undefined,
+): Promise<Command> {
   const configured = vscode.workspace.getConfiguration("tensordbg", folder).get<string>("path");
   if (configured) {
-    return [configured];
+    return checked([configured]);
   }
   // -P keeps the working directory's modules out of the server.
-  return installation.server ? [installation.server, "-P", "-m", "tensordbg"] : ["tensordbg"];
+  return checked(installation.server ? [installation.server, "-P", "-m", "tensordbg"] : ["tensordbg"]);
 }
 
 async function checked(command: Command): Promise<Command> {

@@ -52,7 +52,8 @@ class Node(NamedTuple):
 
     @property
     def recipients(self) -> "list[Node]":
-        return self.graph.nodes(self.graph.recipients.get(self.number, ()))
+        found = self.graph.nodes(self.graph.recipients.get(self.number, ()))
+        return sorted(found, key=lambda node: node.pass_ != "forward")
 
     @property
     def gradients(self) -> "list[Node]":

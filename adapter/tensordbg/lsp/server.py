@@ -79,7 +79,7 @@ def _follow_workspace(server: Server) -> None:
         server.settings = Settings.read(params.initialization_options)
 
     @server.feature(types.INITIALIZED)
-    def begin_scanning(_: object) -> None:
+    def begin_scanning(params: types.InitializedParams) -> None:
         def scan_and_repeat() -> None:
             asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_SCANS, scan_and_repeat)
             server.scan()
@@ -93,7 +93,7 @@ def _follow_workspace(server: Server) -> None:
         server.refresh()
 
     @server.feature(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS)
-    def change_folders(_: object) -> None:
+    def change_folders(params: types.DidChangeWorkspaceFoldersParams) -> None:
         server.scan()
 
     @server.feature(types.TEXT_DOCUMENT_DID_OPEN)

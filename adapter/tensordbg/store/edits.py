@@ -6,6 +6,8 @@ A line with two possible places gets none.
 """
 
 import functools
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from tensordbg.store.outline import Outline, outline_of
 
 # A shorter stretch in another function may well be other code that reads the same.
 _FEWEST_MOVED_LINES = 3
+_MARGIN = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +37,28 @@ class LineMap:
 @functools.lru_cache(maxsize=64)
 def follow(old_text: str, new_text: str) -> LineMap:
     old, new = outline_of(old_text), outline_of(new_text)
-    pairs = zip(range(len(old.lines)), range(len(new.lines)), strict=False)
-    found = {a + 1: b + 1 for a, b in (pairs if old.lines == new.lines else _pairs(old, new))}
-    return LineMap(found, {b: a for a, b in found.items()})
+    # Most edits are small, so only the part around them is searched.
+    shortest, growth = min(len(old.lines), len(new.lines)), len(new.lines) - len(old.lines)
+    same_start, same_end = (_agreement(old.lines[::way], new.lines[::way]) for way in (1, -1))
+    start = max(min(same_start, shortest - same_end) - _MARGIN, 0)
+    end = len(old.lines) - max(min(same_end, shortest - same_start) - _MARGIN, 0)
+    found = {a + 1: a + 1 for a in range(start)}
+    if old.lines == new.lines:
+        found = {line: line for line in range(1, shortest + 1)}
+    else:
+        pairs = _pairs(_part(old, start, end), _part(new, start, end + growth))
+        found |= {start + a + 1: start + b + 1 for a, b in pairs}
+        rest = range(end, len(old.lines))
+        found |= {a + 1: a + growth + 1 for a in rest if old.is_code(a) == new.is_code(a + growth)}
+    return LineMap(found, dict(zip(found.values(), found, strict=True)))
+
+
+def _agreement(old: list[str], new: list[str]) -> int:
+    return next(itertools.compress(itertools.count(), map(operator.ne, old, new)), min(len(old), len(new)))
+
+
+def _part(outline: Outline, start: int, end: int) -> Outline:
+    return Outline(outline.lines[start:end], outline.scopes[start:end], [])
 
 
 def _pairs(old: Outline, new: Outline) -> list[tuple[int, int]]:

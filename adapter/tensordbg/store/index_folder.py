@@ -35,8 +35,12 @@ def prune(script_folder: Path) -> None:
             launches[path] = GraphFile(path).header.launch
     kept = sorted(set(launches.values()) - {0.0})[-LAUNCHES_KEPT:]
     for path in (path for path, launch in launches.items() if launch not in kept):
-        path.unlink(missing_ok=True)
-        path.with_suffix(VALUES_SUFFIX).unlink(missing_ok=True)
+        remove(path)
+
+
+def remove(graph: Path) -> None:
+    graph.unlink(missing_ok=True)
+    graph.with_suffix(VALUES_SUFFIX).unlink(missing_ok=True)
 
 
 def _digest(*texts: str) -> str:

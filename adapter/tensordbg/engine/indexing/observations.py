@@ -19,7 +19,7 @@ class Observation:
         self._repeats: Counter[Hashable] = Counter()
         # The latest node, and the executions of lines that it is part of, outermost first.
         self._latest: Entry | None = None
-        self._lines: list[tuple[tuple[int, int], Moment | None]] = []
+        self._lines: list[tuple[int, tuple[int, int], Moment | None]] = []
 
     def entry_of(self, execution: Execution) -> Entry | None:
         raise NotImplementedError
@@ -33,13 +33,15 @@ class Observation:
 
     def _move_to(self, entry: Entry | None, stack: Sequence[Place]) -> None:
         """A line's result is its last node before one that is not part of it."""
-        lines = [(self.table.locate(place)[1], place.moment) for place in reversed(stack)]
-        shared = 0
-        while shared < min(len(lines), len(self._lines)) and lines[shared] == self._lines[shared]:
-            shared += 1
-        for line, _ in self._lines[shared:] if self._latest else ():
+        lines, shared = [(*self.table.locate(place), place.moment) for place in reversed(stack)], 0
+        for new, old in zip(lines, self._lines, strict=False):
+            shared += new[1:] == old[1:]
+            # Another expression of the same line makes other calls.
+            if new != old:
+                break
+        for _, line, _ in self._lines[shared:]:
             # A lambda shares its line with the call that it is handed to.
-            if self._latest and all(line != outer for outer, _ in lines[:shared]):
+            if self._latest and all(line != outer[1] for outer in lines[:shared]):
                 self.table.note_result(line, self._latest)
         self._latest, self._lines = entry, lines
 
@@ -102,10 +104,10 @@ class GraphObservation(Observation):
             self._entries[path, node.key] = entry
             self._repeats[kind] += 1
             added.append((entry, node, path))
-            if self._is_first:
+            if self._is_first and entry.is_provisional:
                 self.table.widen(entry, node.outputs)
-                if own and node.source != "argument":
-                    self._move_to(entry, stack)
+            if self._is_first and own and node.source != "argument":
+                self._move_to(entry, stack)
 
     def _find(self, path: CallPath, key: NodeKey) -> Entry | None:
         """In the body, or in one of those around it."""

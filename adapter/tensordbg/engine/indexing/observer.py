@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from tensordbg.engine.eager import EagerWatch
 from tensordbg.engine.indexing.observations import GraphObservation, Observation, RunObservation
-from tensordbg.engine.indexing.sentry import watch_for_exit
+from tensordbg.engine.indexing.sentry import Sentry
 from tensordbg.engine.indexing.sketch import Sketch
 from tensordbg.engine.indexing.summaries import Summaries
 from tensordbg.engine.indexing.table import Table
@@ -70,7 +70,7 @@ class Observer:
         self.guard = engine.guard("noting the nodes of each line")
         self.guard.broken = launch is None
         self.thread = _Thread()
-        self._is_awake = True
+        self._is_awake, self._has_stopped = True, False
         self._writer = Writer(engine.host, engine.positions, self.guard, state_folder, launch or Launch(""))
         self._summaries = Summaries(Values(engine.frameworks, None))
         self._writer.chore = self._summarise
@@ -80,6 +80,7 @@ class Observer:
         self._sketches: list[Sketch] = []
         self._stepping: set[int] = set()
         self._awaited: set[Span] = set()
+        self._sentry = Sentry(functools.partial(self.guard.call, self._wake))
 
     @property
     def is_awake(self) -> bool:
@@ -90,9 +91,12 @@ class Observer:
     def begin_step(self, name: str, what: Hashable = None, shapes: Shapes = ()) -> None:
         """Call before an outermost module call, a gradient or an optimizer's step, in eager code."""
         thread = self.thread
-        call, _ = self._reach(name, what, shapes)
+        call, is_new = self._reach(name, what, shapes)
         thread.first = thread.first or call
-        if thread.step is None:
+        if thread.step is not None and call is thread.first and not is_new:
+            # The script has come round again, though its run has not ended.
+            thread.step = object()
+        elif thread.step is None:
             thread.step, thread.is_step_watched = object(), self._engine.needs_eager_nodes
             if self._is_awake:
                 self._stepping.add(threading.get_ident())
@@ -107,6 +111,10 @@ class Observer:
         if sketch := thread.sketch:
             sketch.end_run(thread.first)
             self.guard.call(self._take, sketch)
+        if self._is_awake:
+            self._complete()
+        elif self._has_stopped or self._engine.is_armed:
+            self._sentry.mend()
         thread.first = thread.step = None
         self._stepping.discard(threading.get_ident())
 
@@ -159,6 +167,8 @@ class Observer:
         self._is_awake = False
         self._stepping.clear()
         self.guard.call(self._close_sketches)
+        if self.thread.step is None:
+            self._complete()
         self._engine.observing_changed()
         self.guard.call(self._wake_after_loop)
 
@@ -169,6 +179,7 @@ class Observer:
             yield
         finally:
             self._summaries.end()
+            self._has_stopped = True
 
     def close(self) -> None:
         """Call at the script's end."""
@@ -190,6 +201,8 @@ class Observer:
             call, is_new = self.guard.call(self._meet, name, key, shapes, is_called) or (_NO_CALL, False)
         if self._is_awake and not is_new and not self._stepping:
             self.sleep()
+        elif self._has_stopped or self._engine.is_armed:
+            self._sentry.mend()
         return call, is_new
 
     def _meet(self, name: str, key: Hashable, shapes: Shapes, is_called: bool) -> tuple[Call, bool]:
@@ -233,7 +246,7 @@ class Observer:
             repeated = statement.loop or statement.span
             if repeated not in self._awaited:
                 self._awaited.add(repeated)
-                watch_for_exit(frame, repeated.end_line, functools.partial(self.guard.call, self._wake))
+                self._sentry.watch(frame, repeated.end_line)
                 return
             if statement.loop:
                 return
@@ -284,7 +297,17 @@ class Observer:
             return self._summaries.take_one()
 
     def _table(self, call: Call) -> Table:
-        return self._writer.tables.get(call.title) or self._writer.tables.setdefault(call.title, Table())
+        tables = self._writer.tables
+        return tables.get(call.title) or tables.setdefault(call.title, Table(call is not self.thread.first))
+
+    def _complete(self) -> None:
+        if (
+            self.thread.first
+            and (table := self._writer.tables.get(self.thread.first.title))
+            and not table.is_complete
+        ):
+            with self._changing():
+                table.complete()
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:

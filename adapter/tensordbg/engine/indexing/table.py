@@ -37,7 +37,9 @@ def stem(name: str) -> str:
 class Table:
     """Entries are only ever added, so their numbers hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_complete: bool) -> None:
+        # Until then, it is stored beside the last launch's rather than in its place.
+        self.is_complete = is_complete
         self.entries: dict[Hashable, Entry] = {}
         self.values: dict[int, Value] = {}
         # By path: its number, and whether it is the user's.
@@ -96,6 +98,11 @@ class Table:
         results = self._results.setdefault(line, set())
         self.has_new_nodes |= entry.number not in results
         results.add(entry.number)
+
+    def complete(self) -> None:
+        if not self.is_complete:
+            self.is_complete = self.has_new_nodes = True
+            self.has_new_values = bool(self.values)
 
     def columns(self) -> Columns:
         entries, kinds = list(self.entries.values()), dict[tuple[Spec, ...], int]()

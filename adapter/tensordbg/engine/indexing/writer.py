@@ -78,11 +78,14 @@ class Writer:
             values = dict(table.values) if table.has_new_values else None
             files = {path: is_users for path, (_, is_users) in table.files.items()}
             table.has_new_nodes = table.has_new_values = False
+            is_complete = table.is_complete
         if not (files and (columns or values)):
             return
         launch = self._launch
         script = self._relative(launch.script)
-        path = index_folder.graph_path(self._state_folder, script, launch.arguments, title)
+        final = index_folder.graph_path(self._state_folder, script, launch.arguments, title)
+        draft = final.with_stem(f"{final.stem}-begun")
+        path = final if is_complete else draft
         if columns:
             header = index_format.Header(
                 script, launch.time, list(map(self._relative, files)), [*files.values()]
@@ -91,6 +94,8 @@ class Writer:
             index_format.write_graph(path, header, columns, sources)
         if values:
             index_format.write_values(path, launch.time, values)
+        if is_complete:
+            index_folder.remove(draft)
         if not self._has_pruned:
             self._has_pruned = True
             index_folder.prune(path.parent)

@@ -129,13 +129,17 @@ class Nodes:
         attempt.node.attributes = lambda: attributes
         self._links.note(attempt.node.origin, watch.run.number, runs.is_in_custom_function())
         with tensors.unseen():
-            inputs = [
-                self._records(watch).find(paths.weight(tensor) or name, tensor) for name, tensor in given
-            ]
+            inputs = [self._input(watch, name, paths.weight(tensor), tensor) for name, tensor in given]
             written = op.written_tensors(arguments)
             for tensor in written:
                 memory.before_write(tensor)
         return _Begun(watch, attempt, inputs, written)
+
+    def _input(self, watch: EagerWatch, parameter: str, weight: str, value: Any) -> Tensor:
+        if weight and not watch.keeps_values:
+            # Its name says more than the op that initialized it.
+            return Tensor(weight, tensors.spec_of(value))
+        return self._records(watch).find(weight or parameter, value)
 
     def _records(self, watch: EagerWatch) -> Memory | Makers:
         if watch.keeps_values:
