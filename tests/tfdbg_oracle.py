@@ -33,4 +33,16 @@ tf.Session.__init__, tf.Session.run = create_unoptimized, run_watched
 runpy.run_path(script)
 dump = debug_data.DebugDumpDir(dumps.name, metadata.partition_graphs)
 dump.set_python_graph(sessions[1].graph)
-print(json.dumps({"ps": source_utils.annotate_source(dump, script)}))
+nodes = [name for name in dump.nodes() if not name.startswith("_")]
+tensors = {}
+for datum in dump.dumped_tensor_data:
+    tensors.setdefault(datum.tensor_name, []).append(datum.get_tensor().tolist())
+facts = {
+    "ps": source_utils.annotate_source(dump, script),
+    "ps -t": source_utils.annotate_source(dump, script, do_dumped_tensors=True),
+    "tensors": tensors,
+    "ops": {name: dump.node_op_type(name) for name in nodes},
+}
+for name, edges in {"li": dump.node_inputs, "lo": dump.node_recipients}.items():
+    facts[name] = {node: [edges(node), edges(node, is_control=True)] for node in nodes}
+print(json.dumps(facts))

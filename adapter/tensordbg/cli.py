@@ -40,6 +40,28 @@ def lsp() -> None:
     serve()
 
 
+@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+def run(
+    command: Annotated[
+        list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="What follows the script is its own.")
+    ],
+    module: Annotated[
+        bool, typer.Option("-m", help="The script is a module's name, as with python -m.")
+    ] = False,
+    python: Annotated[
+        str | None, typer.Option(help="The model's interpreter. Default: python on PATH.")
+    ] = None,
+) -> None:
+    """Debug a script at a prompt, with tfdbg's commands. When piped, they come from standard input."""
+    from tensordbg.terminal.running import CannotStart, debug
+
+    try:
+        raise typer.Exit(debug(command, module, python))
+    except CannotStart as problem:
+        typer.echo(problem, err=True)
+        raise typer.Exit(2) from None
+
+
 @app.command()
 def install_extension(
     editor: Annotated[

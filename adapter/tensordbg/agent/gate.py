@@ -83,7 +83,9 @@ class Gate:
 
     def _plain_points(self, path: str) -> list[LineBreakpoint]:
         points = self._engine.armed.by_line
-        return [p for p in points if p.column is None and canonical(p.path) == canonical(path)]
+        return [
+            p for p in points if p.column is None and not p.is_typed and canonical(p.path) == canonical(path)
+        ]
 
     def _is_for_nodes(self, frame: FrameType, reached: PythonBreakpoint) -> bool:
         engine = self._engine

@@ -3,18 +3,17 @@
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 
+from tensordbg.agent.console import Console
 from tensordbg.agent.gate import Gate
 from tensordbg.agent.pydevd_link import Cause, Json, Pydevd, T
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.failures import Failure, failure_of
+from tensordbg.engine.failures import stop_for
 from tensordbg.engine.indexing.writer import Launch
-from tensordbg.engine.origins import running_frames
 from tensordbg.engine.stop import Stop
 
 
@@ -46,11 +45,17 @@ class DebugpyHost:
         # The adapter always asks debugpy for these, for the sake of errors in nodes.
         self.stops_on_uncaught = True
         self._guard = self.engine.guard("explaining Python stops")
-        self._post_mortem_guard = self.engine.guard("finding the op that raised an error")
+        self.console = Console(self.engine)
 
     def pause(self) -> None:
-        stop = self.engine.thread.stop
-        self._pause(stop_details(stop) if stop else {"reason": "step"})
+        stop, upcoming = self.engine.thread.stop, self.engine.orders.thread.upcoming
+        if upcoming:
+            return self._pause({"reason": "entry", "description": f"Paused before run {upcoming.number}"})
+        if stop and stop.order:
+            self._pydevd.send_event(
+                "output", {"category": "console", "output": f"{self.console.arrival()}\n"}
+            )
+        return self._pause(stop_details(stop) if stop else {"reason": "step"})
 
     def pause_at_next_line(self) -> None:
         self._thread.wants_next_line = True
@@ -98,12 +103,14 @@ class DebugpyHost:
             details = self._guard.call(self._judge, frame, cause, error)
             if details is None and not self._guard.broken:
                 return False
+            self.engine.orders.pending = None
             self.engine.stop_guard.call(self.engine.set_step, None)
         self._announce(details or {}, frame)
         try:
             with self.engine.looking(), self.engine.observer.at_stop():
                 wait()
         finally:
+            self.console.leave()
             if error:
                 self.engine.thread.stop = None
             self.engine.visit_thread()
@@ -130,29 +137,11 @@ class DebugpyHost:
         return {} if is_wanted and generated and frame.f_lineno in generated.stopping_lines() else None
 
     def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
-        engine, details = self.engine, {}
-        failure = failure_of(error) or self._post_mortem(error)
-        advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
-        if failure:
-            raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
-            live = engine.user_frames([*raised_in, *running_frames(frame)])
-            stop = engine.thread.stop = Stop(
-                failure.watch, failure.execution, failure.execution, live, error=error
-            )
-            details = stop_details(stop)
-            advice += filter(None, [failure.remark])
-        for text in advice:
-            engine.say_once(text)
-        if is_uncaught and not failure and not self.stops_on_uncaught:
+        advice, stop = stop_for(self.engine, error, frame), self.engine.thread.stop
+        if is_uncaught and not stop and not self.stops_on_uncaught:
             self._pydevd.set_step_state()
             return None
-        return details | {"advice": "\n".join(advice)}
-
-    def _post_mortem(self, error: BaseException) -> Failure | None:
-        found = (self._post_mortem_guard.call(each.post_mortem, error) for each in self.engine.frameworks)
-        if failure := next(filter(None, found), None):
-            failure.attach(error)
-        return failure
+        return (stop_details(stop) if stop else {}) | {"advice": advice}
 
     def _late_stop(self, point: LineBreakpoint, outcome: str) -> Json:
         self.say(
@@ -168,6 +157,7 @@ class DebugpyHost:
         self._announce(details, frame)
         with self.engine.looking(), self.engine.observer.at_stop():
             self._pydevd.pause(frame)
+        self.console.leave()
         if self._thread.wants_next_line:
             self._thread.wants_next_line = False
             self._pydevd.step_over(frame)

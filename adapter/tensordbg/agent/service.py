@@ -12,12 +12,12 @@ from tensordbg.engine import inline, presentation, syntax
 from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lines import referenced_values
-from tensordbg.engine.names import Names, frame_names
+from tensordbg.engine.names import frame_names
 from tensordbg.engine.sources import source_of
-from tensordbg.engine.stepping import Motion
+from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.texts import text_of
-from tensordbg.engine.values import Values
+from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Span
 from tensordbg.store.edits import follow
 from tensordbg.store.files import canonical
@@ -29,7 +29,7 @@ class Service:
         self._engine = host.engine
         self._pydevd = pydevd
         self._variables: list[tuple[str, object]] = []
-        self._scratch: dict[str, object] = {}
+        self._session = host.console.session
 
     # On pydevd's reader thread, whether or not the script is stopped.
 
@@ -81,7 +81,36 @@ class Service:
         return stop_details(self._stop) if self._engine.resume(motion) else None
 
     def step_into(self, thread: int) -> None:
-        self._engine.stop_guard.call(self._engine.step_into, self._pydevd.top_frame())
+        if self._session.upcoming:
+            self._engine.set_step(Step("into"))
+        else:
+            self._engine.stop_guard.call(self._engine.step_into, self._pydevd.top_frame())
+
+    def command(self, text: str, thread: int = 0, index: int = 0, frame: int = 0) -> Json | None:
+        """None if the text is Python."""
+        live = self._pydevd.frame(frame) if frame else None
+        with self._pydevd.printing_to_console():
+            reply = self._host.console.execute(text, self._context(index, live), live or index)
+        return reply and reply | {"thread": self._pydevd.thread_id()}
+
+    def complete(self, text: str, thread: int = 0, index: int = 0, frame: int = 0) -> tuple[int, list[str]]:
+        return self._host.console.complete(text)
+
+    def set_output(
+        self, name: str, value: str, reference: int = 0, thread: int = 0, index: int = 0, frame: int = 0
+    ) -> Json | None:
+        """Of a child of `reference`, or else of an expression. None if that is no tensor of a run."""
+        if not self._engine.thread.stop:
+            return None
+        context = self._context(index, None)
+        target = (
+            self._pydevd.child(reference, name)
+            if reference
+            else context.values.resolve(context.evaluate(name))
+        )
+        if not isinstance(target, Tensor):
+            return None
+        return self._pydevd.publish(name, self._session.inject(target, context.compute(value)))
 
     def evaluate(self, request: Json, thread: int = 0, index: int = 0, frame: int = 0) -> Json | None:
         """In a node frame or a Python frame. None leaves the expression to debugpy."""
@@ -106,7 +135,7 @@ class Service:
         lines = {
             moved.old[line] for line in range(first, min(last, text.count("\n") + 1) + 1) if line in moved.old
         }
-        values, shown = Values(self._engine.frameworks, stop.viewpoint if stop else None), inline.Shown()
+        values, shown = self._session.values, inline.Shown()
         if stop:
             shown = inline.results(
                 stop.viewpoint.at(stop.cursor if frame else stop.frames()[index].execution), path, lines
@@ -158,14 +187,7 @@ class Service:
         return list(map(status_of, points))
 
     def _context(self, index: int, live: FrameType | None) -> Context:
-        stop = self._engine.thread.stop
-        if live is None:
-            return dataclasses.replace(self._stop.context(self._stop.frames()[index]), scratch=self._scratch)
-        if stop is None:
-            return Context(self._engine.frameworks, Names(None, [live]))
-        return Context(
-            self._engine.frameworks, Names(stop.viewpoint, [live]), stop.viewpoint, stop.watch.nodes
-        )
+        return self._session.context(live or self._stop.frames()[index])
 
     def _run(self, context: Context, text: str, live: FrameType | None) -> object:
         try:
@@ -175,7 +197,7 @@ class Service:
             if live:
                 self._pydevd.assign(live, assigned)
             else:
-                self._scratch |= assigned
+                self._session.scratch |= assigned
             return None
         return context.evaluate(text)
 

@@ -31,9 +31,7 @@ def start(workspace: str | None, command: list[str] | None) -> None:
     pydevd.present_with(Variables(engine, pydevd))
     RuntimeLoader(engine).start()
     # Earlier than `atexit`, by which time pydevd has hung up.
-    at_exit = threading._register_atexit  # type: ignore[attr-defined]
-    at_exit(engine.stop_guard.call, engine.armed.report_unmatched)
-    at_exit(engine.observer.close)
+    threading._register_atexit(engine.finish)  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)
         os.register_at_fork(after_in_child=pydevd.leave_forked_child)

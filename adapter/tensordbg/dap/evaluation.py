@@ -3,6 +3,7 @@
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from tensordbg.dap import motion
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
@@ -10,6 +11,10 @@ from tensordbg.dap.wire import Json
 
 async def evaluate(session: Session, arguments: Json) -> Json:
     if session.has_agent and (frame := arguments.get("frameId")):
+        if arguments.get("context") == "repl" and (
+            reply := await session.agent("command", text=arguments["expression"], **session.locate(frame))
+        ):
+            return await _carry_out(session, reply)
         found = await session.agent("evaluate", request=_with_local_path(arguments), **session.locate(frame))
         if found is not None:
             kept = ("type", "variablesReference", "presentationHint")
@@ -18,20 +23,63 @@ async def evaluate(session: Session, arguments: Json) -> Json:
 
 
 async def completions(session: Session, arguments: Json) -> Json:
-    where = session.locate(arguments.get("frameId") or 0)
+    where, ours = session.locate(arguments.get("frameId") or 0), []
+    if session.has_agent and arguments.get("frameId") and "\n" not in arguments["text"]:
+        # The editor counts in UTF-16 units.
+        typed = (
+            arguments["text"]
+            .encode("utf-16-le")[: 2 * (arguments["column"] - 1)]
+            .decode("utf-16-le", "ignore")
+        )
+        length, words = await session.agent("complete", text=typed, **where)
+        units = len(typed[len(typed) - length :].encode("utf-16-le")) // 2
+        start = arguments["column"] - units
+        ours = [{"label": word, "type": "keyword", "start": start, "length": units} for word in words]
+        if ours and len(typed.split()) + typed[-1:].isspace() > 1:
+            return {"targets": ours}
     if "thread" in where:
         # A node frame has no Python frame of its own; the running one knows the module's names.
         stack = await session.debugpy.request("stackTrace", {"threadId": where["thread"], "levels": 1})
         if not stack["stackFrames"]:
-            return {"targets": []}
+            return {"targets": ours}
         arguments = arguments | {"frameId": stack["stackFrames"][0]["id"]}
-    return await session.debugpy.request("completions", arguments)
+    return {"targets": (await session.debugpy.request("completions", arguments))["targets"] + ours}
 
 
 async def set_expression(session: Session, arguments: Json) -> Json:
-    if "thread" in session.locate(arguments.get("frameId") or 0):
-        raise Refusal("The values in a node frame cannot be changed.")
-    return await session.debugpy.request("setExpression", arguments)
+    where = session.locate(arguments.get("frameId") or 0)
+    if "thread" not in where:
+        return await session.debugpy.request("setExpression", arguments)
+    if found := await session.agent(
+        "set_output", name=arguments["expression"], value=arguments["value"], **where
+    ):
+        return _as_set(found)
+    raise Refusal("In a node frame, only the node's outputs can be changed. Set $out.")
+
+
+async def set_variable(session: Session, arguments: Json) -> Json:
+    given = {
+        "reference": arguments["variablesReference"],
+        "name": arguments["name"],
+        "value": arguments["value"],
+    }
+    if any(map(session.is_at_node, session.stops)) and (found := await session.agent("set_output", **given)):
+        return _as_set(found)
+    return await session.debugpy.request("setVariable", arguments)
+
+
+def _as_set(variable: Json) -> Json:
+    return {key: variable[key] for key in ("value", "variablesReference")}
+
+
+async def _carry_out(session: Session, reply: Json) -> Json:
+    if reply["hasFailed"]:
+        raise Refusal(reply["text"])
+    if reply["motion"] == "exit":
+        await session.debugpy.request("terminate", {})
+    elif reply["motion"]:
+        await motion.move_unasked(session, reply["thread"], reply["motion"])
+    return {"result": reply["text"], "variablesReference": 0}
 
 
 def _with_local_path(arguments: Json) -> Json:
@@ -46,4 +94,5 @@ HANDLERS: dict[str, Handler] = {
     "evaluate": evaluate,
     "completions": completions,
     "setExpression": set_expression,
+    "setVariable": set_variable,
 }

@@ -2,29 +2,17 @@
 
 import asyncio
 import os
-from pathlib import Path
 
-import tensordbg
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
-from tensordbg.environment import interpreter
+from tensordbg.environment import interpreter, loading
 
 _CAPABILITIES = {
     "supportsStepBack": True,
     "supportsDataBreakpoints": True,
     "supportsBreakpointLocationsRequest": True,
 }
-# By path, so that the model's environment needs nothing installed and sys.path stays as it is.
-_LOAD_AGENT = """
-import importlib.util, sys
-if sys.version_info < (3, 11):
-    raise RuntimeError("tensordbg needs Python 3.11 or newer, and this is " + sys.version.split()[0])
-spec = importlib.util.spec_from_file_location("tensordbg", {init}, submodule_search_locations=[{folder}])
-sys.modules["tensordbg"] = package = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(package)
-importlib.import_module("tensordbg.agent.start").start({workspace}, {command})
-"""
 
 
 async def initialize(session: Session, arguments: Json) -> Json:
@@ -52,14 +40,8 @@ async def configuration_done(session: Session, arguments: Json) -> Json:
 
 
 async def load_agent(session: Session) -> None:
-    folder = Path(tensordbg.__file__).parent
-    facts = {
-        "init": str(folder / "__init__.py"),
-        "folder": str(folder),
-        "workspace": session.launch.get("workspaceFolder"),
-        "command": _command(session.launch) if session.launch.get("index", True) else None,
-    }
-    code = _LOAD_AGENT.format_map({name: ascii(fact) for name, fact in facts.items()})
+    command = _command(session.launch) if session.launch.get("index", True) else None
+    code = loading.code_to_call("tensordbg.agent.start", session.launch.get("workspaceFolder"), command)
     try:
         await session.debugpy.request("evaluate", {"expression": f"exec({code!r}, {{}})"})
         session.has_agent = True

@@ -21,11 +21,18 @@ def stopped_event(session: Session, body: Json) -> Json:
     return body | {k: details[k] for k in ("reason", "description", "hitBreakpointIds") if k in details}
 
 
-async def move(command: str, session: Session, arguments: Json) -> Json:
+async def move_unasked(session: Session, thread: int, motion: str) -> None:
+    """For a command in the console. The editor does not expect the script to go on, so it is told first."""
+    session.editor.event("continued", {"threadId": thread, "allThreadsContinued": True})
+    command = next((command for command, each in _MOTIONS.items() if each == motion), "continue")
+    await move(command, session, {"threadId": thread}, motion)
+
+
+async def move(command: str, session: Session, arguments: Json, motion: str = "") -> Json:
     thread = arguments["threadId"]
     if not session.is_at_node(thread):
         return await _move_in_python(command, session, arguments)
-    details = await session.agent("resume", thread=thread, motion=_MOTIONS[command])
+    details = await session.agent("resume", thread=thread, motion=motion or _MOTIONS[command])
     session.node_frames.clear()
     if details is None:
         session.stops.clear()

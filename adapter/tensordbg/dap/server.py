@@ -21,7 +21,7 @@ _HANDLERS: dict[str, Handler] = {
     command: handler for family in _FAMILIES for command, handler in family.HANDLERS.items()
 }
 # debugpy never answers a request that it does not know, and then answers no other either.
-_FORWARDED = {"disconnect", "terminate", "pause", "threads", "variables", "setVariable", "source", "modules"}
+_FORWARDED = {"disconnect", "terminate", "pause", "threads", "variables", "source", "modules"}
 _FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap", "debugpySystemInfo"}
 _SECONDS_TO_EXIT = 3
 

@@ -25,7 +25,7 @@ class Armed:
         self._lock = threading.RLock()
         self._groups: dict[str, list[Breakpoint]] = {}
         self._version = 0
-        self._node_names: set[str] = set()
+        self.node_names: set[str] = set()
         self._ops: set[str] = set()
         self._names_reviewed = 0
         self.all: list[Breakpoint] = []
@@ -64,7 +64,7 @@ class Armed:
         return program.targets
 
     def note_node(self, name: str, op: str) -> None:
-        self._node_names.add(name)
+        self.node_names.add(name)
         self._ops.add(op)
 
     def note_python_function(self, name: str) -> None:
@@ -81,8 +81,8 @@ class Armed:
 
     def review_names(self) -> None:
         """Tells each name breakpoint that has no node about the nodes that are known by now."""
-        if self._names_reviewed != len(self._node_names):
-            self._names_reviewed = len(self._node_names)
+        if self._names_reviewed != len(self.node_names):
+            self._names_reviewed = len(self.node_names)
             for point in self.by_name:
                 if self._review(point):
                     self._host.breakpoint_changed(point)
@@ -114,7 +114,7 @@ class Armed:
         """Whether what can be said of the breakpoint has changed."""
         if point.matched:
             return False
-        known = list(self._ops if point.is_by_op else self._node_names)
+        known = list(self._ops if point.is_by_op else self.node_names)
         before = point.remark
         point.names_python_function = self._is_python_function(point.pattern)
         point.matched = point.names_python_function or any(map(point.matches_text, known))

@@ -110,6 +110,8 @@ class LineBreakpoint(Breakpoint):
     line: int
     # Of an inline breakpoint, as the editor counts.
     column: int | None = None
+    # It was set by a command, and Python knows nothing of it.
+    is_typed: bool = False
     # Its line was passed over in Python, because it builds a graph.
     was_passed_over: bool = field(default=False, compare=False)
     # Its line only sets a layer up, so a Python stop could not stand in for the node.
@@ -140,7 +142,7 @@ class LineBreakpoint(Breakpoint):
     def is_node_only(self) -> bool:
         """Whether it is a node stop in eager code too."""
         texts = [self.condition, *LOG_FIELD.findall(self.log_message)]
-        return self.column is not None or any(map(self._uses_node_word, filter(None, texts)))
+        return self.is_typed or self.column is not None or any(map(self._uses_node_word, filter(None, texts)))
 
     @functools.cached_property
     def _is_for_each_item(self) -> bool:

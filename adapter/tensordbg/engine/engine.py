@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 
+from tensordbg.engine import arguments
 from tensordbg.engine.armed import Armed, Target
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
@@ -17,6 +18,7 @@ from tensordbg.engine.indexing.observer import Observer
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.lines import Lines
 from tensordbg.engine.listing import Listings
+from tensordbg.engine.orders import Order, Orders
 from tensordbg.engine.origins import Origins, running_frames
 from tensordbg.engine.ports import Host
 from tensordbg.engine.positions import Owner, Positions
@@ -28,6 +30,8 @@ from tensordbg.graph.run import Execution, Run, Tensor
 from tensordbg.graph.site import NodeKey, Place, Role
 from tensordbg.tensors.view import Spec
 
+# Gives a run's title and details before it begins.
+Describe = Callable[[], tuple[str, Mapping[str, object]]]
 Specified = Iterable[tuple[Spec, object]]
 
 
@@ -48,15 +52,18 @@ class ThreadState(threading.local):
 class Engine:
     def __init__(self, host: Host, state_folder: Path, launch: Launch | None) -> None:
         self.host = host
+        self.state_folder = state_folder
         self.thread = ThreadState()
+        self.orders = Orders(self)
         self.frameworks = Frameworks()
         self.positions = Positions(host)
         self.origins = Origins(self.positions, self.frameworks, {})
         self.lines = Lines(self.frameworks, self.positions)
         self.listings = Listings(state_folder)
-        self.armed = Armed(host, self._rearm)
+        self.armed = Armed(host, self.rearm)
         self.stop_guard = self.guard("stopping at nodes")
         self.build_guard = self.guard("noting where nodes come from")
+        self.post_mortem_guard = self.guard("finding the op that raised an error")
         # Whether any run at all may need its nodes. Hooks check this first.
         self.is_armed = False
         self.needs_eager_nodes = False
@@ -68,7 +75,7 @@ class Engine:
         self.on_thread: list[Callable[[], None]] = []
         self.new_graph_number = itertools.count().__next__
         self._run_numbers = itertools.count(1)
-        self._last_run = 0
+        self.last_run = 0
         self._stepping_threads: set[int] = set()
         # An entry for each, since any thread can append and pop safely.
         self._graphs_running: list[None] = []
@@ -82,10 +89,17 @@ class Engine:
             self._said.add(text)
             self.host.say(text)
 
+    def finish(self) -> None:
+        """Call at the script's end."""
+        if self.orders.pending and self.thread.eager:
+            self.end_eager_run()
+        self.stop_guard.call(self.armed.report_unmatched)
+        self.observer.close()
+
     def switch_off(self) -> None:
         """For a forked child, which has our hooks but no debugger."""
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
-        self._rearm()
+        self.rearm()
 
     @contextlib.contextmanager
     def looking(self) -> Iterator[None]:
@@ -146,7 +160,7 @@ class Engine:
         self.host.line_is_graph_code()
         for point in self.armed.by_line:
             point.declares_layer |= point.was_passed_over and point.covers(place)
-        self._rearm()
+        self.rearm()
         return place
 
     def program(self, name: str, bodies: Sequence[tuple[str, list[Node]]]) -> Program:
@@ -161,7 +175,7 @@ class Engine:
 
     # Running.
 
-    def start_run(self, runs_built_graph: bool = False) -> int:
+    def start_run(self, runs_built_graph: bool = False, describe: Describe | None = None) -> int:
         """Call at the start of every compiled run, whatever is armed. Returns its number."""
         thread = self.thread
         if self.is_armed:
@@ -172,14 +186,35 @@ class Engine:
                 self.drop_eager_run()
         if self.origins.moments.holds_frames and not thread.eager:
             self.build_guard.call(self.origins.settle, runs_built_graph)
-        self._last_run = number = next(self._run_numbers)
+        if self.orders.pending:
+            self.before_run(describe)
+        self.last_run = number = next(self._run_numbers)
+        if self.orders.pending:
+            self.rearm()
         return number
+
+    def before_run(self, describe: Describe | None = None) -> None:
+        self.stop_guard.call(self.orders.before_run, self.last_run + 1, describe)
+
+    def note_arguments(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
+        """Call with the first call of an eager run that is watched, such as a model's."""
+        run = self.eager_run().run
+        if self.needs_eager_nodes and not run.details:
+            run.details = {
+                "arguments": self.stop_guard.call(arguments.recorded, self.frameworks, function, args, kwargs)
+                or {}
+            }
+
+    def wants_every_node(self, run: int) -> bool:
+        step = self.thread.step
+        return (step is not None and step.motion != "out") or self.orders.keeps(run)
 
     def needs_nodes(self, program: Program, may_write: Callable[[object], bool]) -> bool:
         """The choice of gear: whether this run has to go node by node."""
-        step = self.thread.step
         return (
-            (step is not None and step.motion != "out")
+            self.wants_every_node(self.last_run)
             or bool(self.armed.targets(program))
             or any(may_write(point.variable) for point in self.armed.by_data)
         )
@@ -190,7 +225,12 @@ class Engine:
         return watch
 
     def end_run(self, watch: Watch) -> None:
-        """Call when a watched run has succeeded. A step that ran off its end returns to Python."""
+        """Call when a watched run has succeeded."""
+        if not self.stop_guard.call(self.orders.after_run, watch.run.number, watch):
+            self.end_step(watch)
+
+    def end_step(self, watch: Watch) -> None:
+        """A step that has run off the end of its nodes returns to Python."""
         step = self.thread.step
         if step and step.start and watch.run.latest.get(step.start.node.key):
             self.set_step(None)
@@ -225,27 +265,33 @@ class Engine:
     def eager_run(self) -> EagerWatch:
         """If nothing waits for its nodes, it is only a sketch."""
         thread = self.thread
+        if self.orders.pending and thread.eager is None:
+            self.before_run()
         if not self.needs_eager_nodes:
-            return self.observer.sketch(self._last_run + 1)
+            return self.observer.sketch(self.last_run + 1)
         if thread.eager and thread.eager.run.count >= MOST_NODES:
             self.end_eager_run()
         if thread.eager is None:
-            thread.eager = EagerWatch(self, self._last_run + 1)
+            thread.eager = EagerWatch(self, self.last_run + 1)
         return thread.eager
 
     def unwatched_eager_run(self) -> EagerWatch:
         """For a node that has failed while nothing was armed."""
-        return EagerWatch(self, self._last_run + 1)
+        return EagerWatch(self, self.last_run + 1)
 
     def end_eager_run(self) -> None:
         """Call after an optimizer step, or an outermost module call without gradients."""
-        self._last_run = next(self._run_numbers)
+        self.last_run = next(self._run_numbers)
         self.thread.is_mid_run = self.thread.has_written_weights = False
         if watch := self.thread.eager:
+            self.stop_guard.call(watch.close)
+            self.stop_guard.call(self.orders.after_run, self.last_run, watch)
             self.drop_eager_run()
         self.observer.end_run()
+        if self.orders.pending:
+            self.set_step(self.thread.step)
         if watch:
-            self.end_run(watch)
+            self.end_step(watch)
 
     def drop_eager_run(self) -> None:
         """Call when nodes are about to run unseen: what follows them is not the rest of this history."""
@@ -259,9 +305,11 @@ class Engine:
 
     # Stopping.
 
-    def stop_at(self, watch: Watch, execution: Execution, hits: Sequence[Target]) -> None:
-        self.thread.stop = Stop(watch, execution, execution, self.user_frames(), hits)
-        self.thread.step = None
+    def stop_at(
+        self, watch: Watch, execution: Execution, hits: Sequence[Target], order: Order | None = None
+    ) -> None:
+        self.thread.stop = Stop(watch, execution, execution, self.user_frames(), hits, order=order)
+        self.thread.step = self.orders.pending = None
         try:
             self.host.pause()
         finally:
@@ -272,10 +320,14 @@ class Engine:
         """At a node stop. True if the stop has only moved, and the thread is to stay paused."""
         thread, stop = self.thread, self.thread.stop
         assert stop
+        if motion == "run":
+            return False
         if stop.move(motion):
             return True
         is_endless = stop.watch is thread.eager and not thread.is_mid_run and thread.pass_ == "forward"
-        if motion == "out" and is_endless:
+        if stop.order:
+            thread.step = Step(motion) if motion in ("into", "over") else None
+        elif motion == "out" and is_endless:
             self.host.pause_at_next_line()
         elif motion != "continue" and not stop.error:
             thread.step = Step(motion, stop.cursor)
@@ -291,7 +343,7 @@ class Engine:
         # A thread may have ended in the middle of a step.
         others = (self._stepping_threads & sys._current_frames().keys()) - {threading.get_ident()}
         self._stepping_threads = others | {threading.get_ident()} if step else others
-        self._rearm()
+        self.rearm()
         self.visit_thread()
 
     def visit_thread(self) -> None:
@@ -302,16 +354,20 @@ class Engine:
             listener()
 
     def observing_changed(self) -> None:
-        self._rearm()
+        self.rearm()
         self.visit_thread()
 
-    def _rearm(self) -> None:
+    def rearm(self) -> None:
         is_on, is_stepping = (
             not self.stop_guard.broken,
             bool(self._stepping_threads or self._graphs_running),
         )
-        self.is_armed = is_on and (is_stepping or bool(self.armed.all))
-        self.needs_eager_nodes = is_on and (is_stepping or any(p.needs_eager_nodes for p in self.armed.all))
+        self.is_armed = is_on and (is_stepping or bool(self.armed.all or self.orders.pending))
+        self.needs_eager_nodes = is_on and (
+            is_stepping
+            or self.orders.is_due(self.last_run + 1)
+            or any(p.needs_eager_nodes for p in self.armed.all)
+        )
         self.sees_eager_ops = self.needs_eager_nodes or self.observer.is_awake
         for listener in self.on_rearm:
             listener()

@@ -1,9 +1,13 @@
 """Tying an exception to the node that raised it, in case nothing catches it."""
 
+import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.origins import running_frames
+from tensordbg.engine.stop import Stop
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node, Origin, Program
 from tensordbg.graph.run import NOT_COMPUTED, Activation, Execution, Tensor
@@ -45,6 +49,24 @@ def failure_while_building(
         operands.append(outputs[slot])
     remark = "The graph was still being built, so the inputs have shapes but no values."
     return Failure(watch, watch.record_failure(Node(failed), activation, operands), remark)
+
+
+def stop_for(engine: Engine, error: BaseException, frame: FrameType | None) -> str:
+    """Makes the failed node this thread's stop, if a node has failed. Returns advice."""
+    failure = failure_of(error)
+    for framework in engine.frameworks if failure is None else ():
+        if failure := engine.post_mortem_guard.call(framework.post_mortem, error):
+            failure.attach(error)
+            break
+    advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
+    if failure:
+        raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
+        live = engine.user_frames([*raised_in, *running_frames(frame)])
+        engine.thread.stop = Stop(failure.watch, failure.execution, failure.execution, live, error=error)
+        advice += filter(None, [failure.remark])
+    for text in advice:
+        engine.say_once(text)
+    return "\n".join(advice)
 
 
 def failure_of(error: BaseException) -> Failure | None:

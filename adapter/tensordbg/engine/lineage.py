@@ -90,15 +90,17 @@ def makers(execution: Execution) -> list[Execution]:
     found = []
     for tensor in execution.inputs:
         maker = tensor.producer
-        while maker and _is_same_call(maker, execution) and maker.inputs and maker.inputs[0].producer:
+        while (
+            maker and is_same_call(maker, execution) and len(maker.inputs) == 1 and maker.inputs[0].producer
+        ):
             maker = maker.inputs[0].producer
         if maker and maker not in found:
             found.append(maker)
     return found
 
 
-def _is_same_call(a: Execution, b: Execution) -> bool:
-    return bool(a.node.site and b.node.site and a.node.site.span == b.node.site.span and len(a.inputs) == 1)
+def is_same_call(a: Execution, b: Execution) -> bool:
+    return bool(a.node.site and b.node.site and a.node.site.span == b.node.site.span)
 
 
 def creation_stack(execution: Execution) -> list[Place]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.graph.node import Symbol
+from tensordbg.graph.run import Tensor
+from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.view import Spec, TensorView
 
 if TYPE_CHECKING:
@@ -148,6 +150,28 @@ class Framework(ABC):
     def inspecting(self) -> AbstractContextManager[object]:
         """Within this, ops compute at once, and leave no trace in a graph, on a tape or in a generator."""
         return nullcontext()
+
+    def record(self, tensor: Any) -> object:
+        """What still gives the present value at the end of this eager run."""
+        return tensor
+
+    def like(self, tensor: Any, elements: Array) -> object:
+        """A new tensor of the same kind."""
+        raise NotImplementedError
+
+    def overwrite(self, record: Tensor, elements: Array) -> bool:
+        """Writes to the memory of an eager op's output, if it can."""
+        return False
+
+    def may_share_memory(self, tensor: Any, other: Any) -> bool:
+        ours, theirs = (
+            self.view(each).elements if self.is_tensor_type(type(each)) else each for each in (tensor, other)
+        )
+        return (
+            isinstance(ours, np.ndarray)
+            and isinstance(theirs, np.ndarray)
+            and np.may_share_memory(ours, theirs)
+        )
 
     def post_mortem(self, error: BaseException) -> "Failure | None":
         """For an error that no hook saw: the op that raised it, if one did."""

@@ -71,7 +71,7 @@ def rows(value: object, values: Values) -> list[Row]:
     view, found = values.view(value), []
     elements = view.elements
     if elements is not None and 0 < elements.size <= MOST_ELEMENTS and kind_of(elements) != "other":
-        found.append(Row("statistics", Group("", lambda: _statistics(elements))))
+        found.append(Row("statistics", Group("", lambda: _facts(statistics(elements)))))
     if view.gradient is not None:
         found.append(Row("gradient", view.gradient))
     tensor = values.resolve(value)
@@ -160,15 +160,15 @@ def _facts(facts: Mapping[str, object]) -> list[Row]:
     return [Row(name, shown(value)) for name, value in facts.items() if not is_empty(value)]
 
 
-def _statistics(elements: Elements) -> list[Row]:
+def statistics(elements: Elements) -> dict[str, float]:
     found = measure(elements)
     counts = {"NaN": found.nan, "+Inf": found.positive_inf, "-Inf": found.negative_inf}
     spread = {"min": found.minimum, "max": found.maximum, "mean": found.mean, "std": found.deviation}
     if kind_of(elements) == "complex":
         spread = {f"{name} |z|": number for name, number in spread.items()}
-    facts = {"elements": found.size, "zeros": found.zeros}
+    facts: dict[str, float] = {"elements": found.size, "zeros": found.zeros}
     is_float = kind_of(elements) in ("real", "complex")
-    return _facts(facts | (counts if is_float else {}) | (spread if found.finite else {}))
+    return facts | (counts if is_float else {}) | (spread if found.finite else {})
 
 
 def _gradients(tensor: Tensor, producer: Execution, values: Values) -> list[Row]:

@@ -1,19 +1,35 @@
-"""How much of a run is kept. The oldest goes first, and then reads "not kept"."""
+"""How much of a run is kept. The oldest goes first: to disk, or else it reads "not kept"."""
 
+import contextlib
 import functools
 import math
 import re
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from tensordbg.graph.run import Execution, Run, Tensor
+from tensordbg.store.spill import Spill
+from tensordbg.tensors.lazy import Array
+from tensordbg.tensors.view import Spec
 
-MOST_BYTES = 2 << 30
 MOST_EXECUTIONS = 200_000
 
 
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """In bytes. Only a run that the user has asked to keep is worth the time that the disk takes."""
+
+    memory: int = 2 << 30
+    disk: int = 0
+
+
 class Retention:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, spill: Spill, elements: Callable[[Tensor], Array | None]) -> None:
+        self.budget = Budget()
         self._run = run
+        self._spill = spill
+        self._elements = elements
         self._kept: deque[tuple[Tensor, int]] = deque()
         self._borrowed: list[Tensor] = []
         self._bytes = 0
@@ -45,15 +61,28 @@ class Retention:
         self._borrowed.clear()
 
     def _count(self, tensor: Tensor) -> None:
-        size = math.prod(n or 0 for n in tensor.spec.shape or ()) * _item_size(tensor.spec.dtype)
+        size = size_of(tensor.spec)
         self._kept.append((tensor, size))
         self._bytes += size
 
     def _make_room(self) -> None:
-        while self._kept and (self._bytes > MOST_BYTES or len(self._kept) > MOST_EXECUTIONS):
+        while self._kept and (self._bytes > self.budget.memory or len(self._kept) > MOST_EXECUTIONS):
             tensor, size = self._kept.popleft()
+            if self._spill.size + size <= self.budget.disk:
+                self._write(tensor)
             tensor.value = None
             self._bytes -= size
+
+    def _write(self, tensor: Tensor) -> None:
+        is_wanted = not (self._run.lists and tensor.producer) or self._run.lists(tensor.producer, tensor)
+        # Whatever goes wrong, it only reads "not kept".
+        with contextlib.suppress(Exception):
+            if is_wanted and (elements := self._elements(tensor)) is not None:
+                tensor.spilled = self._spill.add(elements)
+
+
+def size_of(spec: Spec) -> int:
+    return math.prod([n or 0 for n in spec.shape or ()]) * _item_size(spec.dtype)
 
 
 @functools.cache

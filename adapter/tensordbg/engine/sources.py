@@ -196,6 +196,9 @@ class Source:
         for node in body:
             self._index(node, self.module, None)
 
+    def statements(self) -> set[Statement]:
+        return {statement for found in self._by_line.values() for statement in found}
+
     def statement_at(self, line: int, column: int | None = None) -> Statement | None:
         found = self._by_line.get(line, [])
         holding = (s for s in found if column is not None and s.span.contains(line, column))

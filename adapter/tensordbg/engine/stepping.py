@@ -7,7 +7,8 @@ from tensordbg.graph.node import Node
 from tensordbg.graph.run import Execution
 from tensordbg.graph.site import Role, occasion
 
-Motion = Literal["continue", "into", "over", "out", "back", "reverse"]
+# The last goes on from the latest node, as a `run` command does, also after a step back.
+Motion = Literal["continue", "into", "over", "out", "back", "reverse", "run"]
 
 
 def line_of(node: Node) -> tuple[str, object] | None:

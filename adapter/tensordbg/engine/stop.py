@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from tensordbg.engine import lineage, triggers
 from tensordbg.engine.armed import Target
@@ -21,6 +22,9 @@ from tensordbg.graph.node import Node
 from tensordbg.graph.run import Activation, Execution, Tensor
 from tensordbg.graph.site import Place, Role, Span
 from tensordbg.tensors.view import Spec
+
+if TYPE_CHECKING:
+    from tensordbg.engine.orders import Order
 
 MOST_PRODUCERS = 5
 
@@ -55,6 +59,8 @@ class Stop:
     live: Sequence[FrameType]
     hits: Sequence[Target] = ()
     error: BaseException | None = None
+    # The run is over, and this is why it stops there.
+    order: "Order | None" = None
     _frames: list[Frame] = field(default_factory=list)
 
     @property
@@ -75,7 +81,12 @@ class Stop:
         verb = "Failed at" if self.reason == "exception" else "Paused at"
         behind = self.head.index - self.cursor.index
         past = f", {behind} back" if behind else ""
-        return f"{verb} {self.cursor.node.name} in run {self.watch.run.number}{past}"
+        run = f"run {self.watch.run.number}{' (changed)' if self.watch.run.injected else ''}"
+        return (
+            f"Paused after {run}"
+            if self.order and not behind
+            else f"{verb} {self.cursor.node.name} in {run}{past}"
+        )
 
     def frames(self) -> list[Frame]:
         """What stands above the live Python frames."""
@@ -102,8 +113,12 @@ class Stop:
     def _move_to_first(self, executions: Iterable[Execution], step: Step | None) -> bool:
         for execution in executions:
             hits = [t for t in self.watch.targets(execution) if self._would_stop(t, execution)]
-            has_failed = self.error is not None and execution is self.head
-            if hits or has_failed or (step and step.ends_at(execution, execution.node.ends_line)):
+            is_last = (
+                (self.error is not None or self.order is not None)
+                and execution is self.head
+                and step is not None
+            )
+            if hits or is_last or (step and step.ends_at(execution, execution.node.ends_line)):
                 self._move_to(execution, hits)
                 return True
         return False

@@ -13,6 +13,10 @@ def text_of(path: str) -> str:
     return _read(path)[0]
 
 
+def line_of(path: str, number: int) -> str:
+    return "".join(text_of(path).split("\n")[number - 1 : number])
+
+
 def is_compiled_from_text(code: CodeType, path: str, started: float) -> bool:
     """False if the file has been saved since the script started, and no longer gives this code."""
     return _read(path)[1] < started or _outline(code) in _outlines(path)

@@ -9,7 +9,7 @@ from tensordbg.engine.ports import Compound, Tree
 from tensordbg.engine.snapshots import Missing
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Tensor
-from tensordbg.tensors.lazy import np
+from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.statistics import has_nonfinite
 from tensordbg.tensors.view import TensorView, is_array_type, view_of_array
 
@@ -51,10 +51,11 @@ class Values:
         """For a value of a tensor type."""
         value = self.resolve(value)
         if isinstance(value, Tensor):
-            if value.value is None:
+            if not value.is_kept:
                 return TensorView(value.spec, note=value.absence)
             if not self.frameworks.of_type(type(value.value)):
-                view = view_of_array(np.asarray(value.value), value.spec.dtype)
+                array = value.spilled if value.value is None else value.value
+                view = view_of_array(np.asarray(array), value.spec.dtype)
             else:
                 view = self.view(value.value)
             return dataclasses.replace(view, remark=value.remark) if value.remark else view
@@ -88,6 +89,11 @@ class Values:
         array = np.asarray(view.elements).view()
         array.flags.writeable = False
         return array
+
+    def dense(self, tensor: Tensor) -> Array | None:
+        view = self.view(tensor)
+        array = None if view.elements is None or view.parts else np.asarray(view.elements)
+        return None if array is None or array.dtype == object else array
 
     def is_bad(self, tensor: Tensor) -> bool:
         elements = self.view(tensor).elements

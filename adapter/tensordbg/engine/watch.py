@@ -1,8 +1,9 @@
 """A run that goes node by node. Runtimes report each node here, and it may not return for a while."""
 
-from collections.abc import Container, Iterable, Sequence
+import time
+from collections.abc import Callable, Container, Iterable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tensordbg.engine import triggers
 from tensordbg.engine.armed import Target
@@ -11,13 +12,17 @@ from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.names import Names
 from tensordbg.engine.retention import Retention
+from tensordbg.engine.values import Values
 from tensordbg.graph.node import Node, Program
 from tensordbg.graph.run import Activation, Execution, Run, Tensor
 from tensordbg.graph.site import Place, is_expression
+from tensordbg.store.spill import Spill
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
     from tensordbg.engine.indexing.observer import Call
+
+T = TypeVar("T")
 
 
 class Watch:
@@ -25,11 +30,20 @@ class Watch:
         self.engine = engine
         self.run = run
         self.program = program
-        self.retention = Retention(run)
+        self.retention = Retention(run, Spill(engine.state_folder), Values(engine.frameworks, None).dense)
         # What the source index files its nodes under.
         self.call: Call | None = None
         # Breakpoint ids with the indices of the executions at which they stopped.
         self.stopped_at: set[tuple[int, int]] = set()
+        self.seconds: float | None = None
+        engine.orders.prepare(self)
+
+    def timed(self, compute: Callable[[], T], wait: Callable[[T], object] = id) -> T:
+        """In a profiled run, call this to run the node that is reported next."""
+        start = time.perf_counter()
+        wait(result := compute())
+        self.seconds = time.perf_counter() - start
+        return result
 
     def record(
         self,
@@ -44,6 +58,7 @@ class Watch:
         execution = Execution(
             node, activation, self.run.count, tuple(inputs), tuple(outputs), previous, tuple(written)
         )
+        execution.seconds, self.seconds = self.seconds, None
         execution.depends_on_data = node.source is not None or any(
             tensor.producer and tensor.producer.depends_on_data for tensor in inputs
         )
@@ -74,11 +89,10 @@ class Watch:
 
     def is_wanted_from(self, nodes: Container[Node]) -> bool:
         """Whether anything waits for one of these, which are those still to run."""
-        step, armed = self.engine.thread.step, self.engine.armed
-        is_stepping = step is not None and step.motion != "out"
+        armed = self.engine.armed
         return (
-            is_stepping
-            or bool(armed.by_data)
+            self.engine.wants_every_node(self.run.number)
+            or bool(armed.by_data or self.run.injected)
             or any(node in nodes for node in reversed(armed.targets(self.program)))
         )
 

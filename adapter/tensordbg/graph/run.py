@@ -1,7 +1,8 @@
 """What happened in one run."""
 
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +25,15 @@ class Tensor:
     absence: str = NOT_KEPT
     # How the value differs from what the script's code sees, such as by an axis of `vmap`.
     remark: str = ""
+    # Its elements as an array, once the run has let go of the value.
+    spilled: Any = None
+    # The user has replaced its value. A fixed one is only shown: the run does not go on with it.
+    is_injected: bool = False
+    is_fixed: bool = False
+
+    @property
+    def is_kept(self) -> bool:
+        return self.value is not None or self.spilled is not None
 
 
 class Held(NamedTuple):
@@ -31,6 +41,10 @@ class Held(NamedTuple):
 
     value: Any
     tensor: Tensor
+
+    def current(self) -> "Held":
+        """Call after its node has been reported."""
+        return Held(self.tensor.value, self.tensor) if self.tensor.is_injected else self
 
 
 @dataclass(eq=False, slots=True)
@@ -66,6 +80,9 @@ class Execution:
     # Identifies the variables that it wrote.
     written: tuple[object, ...] = ()
     depends_on_data: bool = False
+    # When it ended, on the performance counter. In a profiled run, also how long it took.
+    time: float = field(default_factory=time.perf_counter)
+    seconds: float | None = None
 
     @property
     def iterations(self) -> list[int]:
@@ -82,6 +99,11 @@ class Run:
     # Consecutive; the oldest are forgotten in a very long run.
     executions: deque[Execution] = field(default_factory=deque)
     latest: dict[NodeKey, Execution] = field(default_factory=dict)
+    # Which tensors the user has asked for. None: all.
+    lists: Callable[[Execution, Tensor], bool] | None = None
+    is_profiled: bool = False
+    # The names of the tensors that the user has replaced.
+    injected: list[str] = field(default_factory=list)
 
     @property
     def count(self) -> int:

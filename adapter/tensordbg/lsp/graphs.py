@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tensordbg.store.files import canonical
-from tensordbg.store.index_format import NONE, Columns, GraphFile, Location, Unreadable, Value, read_values
+from tensordbg.store.index_format import (
+    NONE,
+    Columns,
+    GraphFile,
+    Kept,
+    Location,
+    Unreadable,
+    Value,
+    read_values,
+)
 from tensordbg.tensors.view import Spec
 
 Key = TypeVar("Key")
@@ -111,7 +120,7 @@ class Graph:
         return self._sources[file]
 
     def forget_values(self) -> None:
-        for name in ("values", "troubles"):
+        for name in ("kept", "values", "troubles"):
             vars(self).pop(name, None)
 
     def nodes(self, numbers: Iterable[int]) -> list[Node]:
@@ -134,8 +143,12 @@ class Graph:
             return _EMPTY
 
     @functools.cached_property
+    def kept(self) -> Kept:
+        return read_values(self._path, self.header.launch)
+
+    @functools.cached_property
     def values(self) -> dict[int, Value]:
-        stored = read_values(self._path, self.header.launch)
+        stored = self.kept.values
         return {number: value for number, value in stored.items() if 0 <= number < len(self.columns.name)}
 
     @functools.cached_property

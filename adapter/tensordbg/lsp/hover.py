@@ -11,6 +11,7 @@ from tensordbg.lsp.documents import Document
 from tensordbg.lsp.expressions import Expression, expressions_at
 from tensordbg.lsp.graphs import Node, shapes_text
 from tensordbg.lsp.text import escaped
+from tensordbg.tensors.text import duration
 from tensordbg.tensors.view import widest
 
 _MOST_DESCRIBED, _MOST_LISTED, _MOST_SCRIPTS = 3, 8, 3
@@ -49,6 +50,8 @@ def _described(catalog: Catalog, node: Node, others: list[Expression]) -> str:
     lines = [f"**{_link(catalog, node)}** {escaped(f'({node.op}) {shapes_text(outputs)}')}"]
     if value := max(filter(None, (twin.value for twin in twins)), default=None):
         lines += [f"- run {value.run}: {escaped(text)}" for text in value.summaries]
+    if timed := max(filter(None, (twin.graph.kept.times.get(twin.number) for twin in twins)), default=None):
+        lines.append(f"- took {escaped(duration(timed[1]))} in run {timed[0]}")
     related: dict[str, Sequence[Node | str]] = {
         "inputs": node.inputs,
         "recipients": node.recipients,

@@ -2,13 +2,14 @@
 
 import re
 
+from tensordbg.tensors.text import visible
+
 _LONGEST = 200
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 
 def printable(text: str) -> str:
-    text = text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return visible(text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…")
 
 
 def escaped(text: str) -> str:

@@ -48,6 +48,12 @@ SUPPORTED = [
         runtimes={
             frozenset({"tensorflow"}): "tensordbg.runtimes.tensorflow.install",
             frozenset({"tensorflow", "keras"}): "tensordbg.runtimes.tensorflow.keras",
+            **{
+                frozenset(
+                    {"tensorflow", f"tensorflow.python.debug{module}"}
+                ): "tensordbg.runtimes.tensorflow.tfdbg"
+                for module in ("", ".wrappers.local_cli_wrapper", ".wrappers.hooks")
+            },
         },
     ),
     Support(

@@ -47,6 +47,14 @@ class Value(NamedTuple):
     trouble: str
 
 
+class Kept(NamedTuple):
+    """By node."""
+
+    values: dict[int, Value]
+    # From a profiled run: its number, and the seconds that the node took in it.
+    times: dict[int, tuple[int, float]]
+
+
 @dataclass(frozen=True, slots=True)
 class Header:
     script: str
@@ -95,9 +103,9 @@ def write_graph(path: Path, header: Header, columns: Columns, sources: list[str]
             archive.writestr(name, text)
 
 
-def write_values(graph_path: Path, launch: float, values: dict[int, Value]) -> None:
+def write_values(graph_path: Path, launch: float, kept: Kept) -> None:
     with replacing(graph_path.with_suffix(VALUES_SUFFIX)) as file:
-        file.write(_dump({"version": VERSION, "launch": launch, "values": values}).encode())
+        file.write(_dump({"version": VERSION, "launch": launch, **kept._asdict()}).encode())
 
 
 class GraphFile:
@@ -127,14 +135,16 @@ class GraphFile:
         return self._archive.read(name)
 
 
-def read_values(graph_path: Path, launch: float) -> dict[int, Value]:
+def read_values(graph_path: Path, launch: float) -> Kept:
     """Empty if there are none, or if they are another launch's."""
     with contextlib.suppress(Unreadable), _reading():
         stored = _current(_contents(graph_path.with_suffix(VALUES_SUFFIX)))
         values = {int(node): Value(*value) for node, value in stored["values"].items()}
         _require(all(type(v.run) is int and _are([v.trouble, *v.summaries], str) for v in values.values()))
-        return values if stored["launch"] == launch else {}
-    return {}
+        times = {int(node): (int(run), float(seconds)) for node, (run, seconds) in stored["times"].items()}
+        _require(stored["launch"] == launch)
+        return Kept(values, times)
+    return Kept({}, {})
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ SHOWN_AS_VALUES = 6
 MOST_ELEMENTS = 1 << 33
 _LONGEST_ELEMENT = 40
 _MOST_COPIED = 100_000
+TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -24,8 +25,18 @@ def summary(view: TensorView) -> str:
     return " ".join(word for word in [*words, view.device, view.remark and f"({view.remark})"] if word)
 
 
+def visible(text: str) -> str:
+    """With escapes for the characters that would move a terminal's cursor, or hide text."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float, unit: str = "") -> str:
+    unit = unit or next((name for name, size in TIME_UNITS.items() if seconds >= size), "us")
+    return f"{_rounded(seconds / TIME_UNITS[unit], 3)} {unit}"
 
 
 def trouble_in(view: TensorView) -> str:

@@ -1,5 +1,6 @@
 """The one shape in which every framework's tensors reach the code that describes them."""
 
+import ctypes
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -82,6 +83,15 @@ def view_of_array(array: Elements, dtype: str = "", device: str = "") -> TensorV
             parts = {"data": np.asarray(array.data), "mask": np.ma.getmaskarray(array)}
             return TensorView(spec, np.asarray(array.compressed()), f"{masked} masked", parts=parts)
     return TensorView(spec, np.asarray(array), device=device)
+
+
+def write_through(view: TensorView, elements: Array) -> bool:
+    """Into memory that its framework only lends for reading."""
+    target = view.elements
+    if not isinstance(target, np.ndarray) or not target.flags.c_contiguous or view.device:
+        return False
+    ctypes.memmove(target.ctypes.data, elements.tobytes(), target.nbytes)
+    return True
 
 
 def _dtype_name(array: Array) -> str:

@@ -184,6 +184,9 @@ class Observer:
     def close(self) -> None:
         """Call at the script's end."""
         self.sleep()
+        self.flush()
+
+    def flush(self) -> None:
         self.guard.call(self._writer.write)
 
     def _reach(self, name: str, what: Hashable, shapes: Shapes, is_called: bool = True) -> tuple[Call, bool]:

@@ -28,9 +28,14 @@ class Summaries:
     def begin(self, table: Table, run: int, executions: Iterable[tuple[Entry | None, Execution]]) -> None:
         """The executions are latest first."""
         latest: dict[Entry, Execution] = {}
+        times: dict[int, float] = {}
         for entry, execution in executions:
             if entry:
                 latest.setdefault(entry, execution)
+            if entry and execution.seconds is not None:
+                times[entry.number] = times.get(entry.number, 0.0) + execution.seconds
+        if times:
+            table.times, table.has_new_values = {number: (run, each) for number, each in times.items()}, True
         jobs = [
             (table, entry, run, e) for entry, e in latest.items() if self._done.get(entry) != (run, e.index)
         ]
@@ -57,7 +62,7 @@ class Summaries:
             texts = [summary(self._values.view(tensor)) for tensor in outputs]
             # The console may have written to one meanwhile, which moves its value to a copy.
             is_intact = all(tensor.value is value for tensor, value in zip(outputs, kept, strict=True))
-            if is_intact and any(value is not None for value in kept):
+            if is_intact and any(tensor.is_kept for tensor in outputs):
                 troubles = [trouble_in(self._values.view(tensor)) for tensor in execution.outputs]
                 table.values[entry.number] = Value(run, texts, max(troubles))
                 table.has_new_values, self._done[entry] = True, (run, execution.index)

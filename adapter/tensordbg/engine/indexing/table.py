@@ -42,6 +42,7 @@ class Table:
         self.is_complete = is_complete
         self.entries: dict[Hashable, Entry] = {}
         self.values: dict[int, Value] = {}
+        self.times: dict[int, tuple[int, float]] = {}
         # By path: its number, and whether it is the user's.
         self.files: dict[str, tuple[int, bool]] = {}
         self.has_new_nodes = self.has_new_values = False
@@ -102,7 +103,7 @@ class Table:
     def complete(self) -> None:
         if not self.is_complete:
             self.is_complete = self.has_new_nodes = True
-            self.has_new_values = bool(self.values)
+            self.has_new_values = bool(self.values or self.times)
 
     def columns(self) -> Columns:
         entries, kinds = list(self.entries.values()), dict[tuple[Spec, ...], int]()

@@ -75,7 +75,9 @@ class Writer:
     def _write(self, title: str, table: Table) -> None:
         with self.lock:
             columns = table.columns() if table.has_new_nodes else None
-            values = dict(table.values) if table.has_new_values else None
+            values = (
+                index_format.Kept(dict(table.values), dict(table.times)) if table.has_new_values else None
+            )
             files = {path: is_users for path, (_, is_users) in table.files.items()}
             table.has_new_nodes = table.has_new_values = False
             is_complete = table.is_complete

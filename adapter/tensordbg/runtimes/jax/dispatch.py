@@ -81,17 +81,19 @@ class _Dispatcher:
         self, params: Params, arguments: Sequence[Any], native: Callable[[], Any]
     ) -> tuple[Any, bool]:
         engine = self._engine
-        number = engine.start_run()
+        number = engine.start_run(False, lambda: (params["name"], self._function(params).details(arguments)))
         self.observe(params["name"], params["jaxpr"])
         function = self.guard.call(self._function_to_step, params, arguments) if engine.is_armed else None
         watch = self.guard.call(function.watch, number, arguments) if function else None
         if function is None or watch is None:
             results = native()
         else:
-            if function.is_shadowed:
-                function.show(watch, arguments)
-            results = native() if function.is_shadowed else function.run(watch, arguments, params)
-            engine.end_run(watch)
+            stepped = function.run(watch, arguments, params)
+            # Before the compiled function, to which the arguments may be donated.
+            has_stopped = engine.stop_guard.call(engine.orders.after_run, number, watch)
+            results = native() if stepped is None else stepped
+            if not has_stopped:
+                engine.end_step(watch)
             watch.retention.release()
         if engine.needs_eager_nodes:
             given, returned = ([(ops.spec_of_value(v), v) for v in each] for each in (arguments, results))
@@ -99,11 +101,14 @@ class _Dispatcher:
         return results, function is not None or engine.needs_eager_nodes
 
     def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
+        function = self._function(params)
+        return function if function.needs_nodes(arguments) else None
+
+    def _function(self, params: Params) -> Function:
         jaxpr = params["jaxpr"]
-        function = self._functions.get(jaxpr) or self._functions.setdefault(
+        return self._functions.get(jaxpr) or self._functions.setdefault(
             jaxpr, Function(self._engine, params["name"], jaxpr)
         )
-        return function if function.needs_nodes(arguments) else None
 
 
 def install(engine: Engine) -> None:

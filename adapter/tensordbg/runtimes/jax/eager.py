@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 from jax._src import core, pjit, source_info_util
 from jax._src.interpreters import ad
 
 from tensordbg.engine.eager import Attempt, EagerWatch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Guard
+from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Origin, Pass
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.jax import aliases, modules, ops, tags
@@ -19,10 +21,23 @@ def call_as_node(
     engine: Engine, guard: Guard, params: dict[str, Any], arguments: Sequence[Any], native: Callable[[], Any]
 ) -> Any:
     begun = engine.host.untraced(guard.call, _begin, engine, params)
-    results = native()
+    if begun and begun[0].run.is_profiled:
+        is_repeatable = all(map(ops.is_repeatable, params["jaxpr"].eqns)) and not any(
+            params["donated_invars"]
+        )
+        results = timed(begun[0], native, is_repeatable)
+    else:
+        results = native()
     if begun:
         engine.host.untraced(guard.call, _finish, *begun, arguments, results)
     return results
+
+
+def timed(watch: Watch, compute: Callable[[], list[Any]], is_repeatable: bool) -> list[Any]:
+    """A first call compiles, which is not the node's time."""
+    if is_repeatable:
+        jax.block_until_ready(compute())
+    return watch.timed(compute, jax.block_until_ready)
 
 
 def _scope() -> str:
@@ -76,7 +91,7 @@ def _finish(
     written = [ops.variable_of(arguments[0])] if attempt.node.op in ops.WRITES else []
     with watch.engine.looking():
         values = [arguments[0][...]] if written else results[:count]
-    outputs = [Tensor("", ops.spec_of_value(value), value) for value in values]
+    outputs = [Tensor("", ops.spec_of_value(value), value, is_fixed=bool(written)) for value in values]
     watch.finish(attempt, operands(watch, arguments), outputs, written)
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import core, mesh
+from jax._src.lax import lax
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure
@@ -19,7 +20,7 @@ from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Tensor
 from tensordbg.runtimes.jax import aliases, errors, modules, ops
 from tensordbg.tensors.device import Library
-from tensordbg.tensors.view import TensorView, mapped_remark, view_of_array
+from tensordbg.tensors.view import TensorView, mapped_remark, view_of_array, write_through
 
 _OP_MODULES = (
     "jax.numpy",
@@ -133,6 +134,21 @@ class Jax(Framework):
     def inspecting(self) -> Iterator[None]:
         with self._engine.looking(), _unseen():
             yield
+
+    def like(self, tensor: Any, elements: Any) -> object:
+        if not isinstance(tensor, jax.Array):
+            return elements
+        if tensor.weak_type:
+            return lax._convert_element_type(elements, tensor.dtype, weak_type=True)
+        return jax.device_put(elements, tensor.sharding if tensor.committed else None)
+
+    def overwrite(self, record: Tensor, elements: Any) -> bool:
+        array: Any = record.value
+        view = self.view(array)
+        is_in_place = (
+            not view.device and np.asarray(view.elements).ctypes.data == array.unsafe_buffer_pointer()
+        )
+        return is_in_place and write_through(view, elements)
 
     def post_mortem(self, error: BaseException) -> Failure | None:
         return errors.examine(self._engine, error)

@@ -23,7 +23,7 @@ class Function:
         self._body, self._arguments = programs.Reader(engine).read(jaxpr)
         leaves = [step.equation for step in self._body.walk() if not step.bodies]
         # Nothing may happen twice, so with an effect that cannot be left out, the stepped run is the run.
-        self.is_shadowed = not any(map(_has_effect, leaves))
+        self._is_shadowed = not any(map(_has_effect, leaves))
         self._writes = any(each.primitive.name in ops.WRITES for each in leaves)
 
     @functools.cached_property
@@ -46,29 +46,36 @@ class Function:
         return self._engine.needs_nodes(self.program, may_write)
 
     def watch(self, number: int, arguments: Sequence[Any]) -> Watch:
-        named = {node.name: value for node, value in zip(self._arguments, arguments, strict=True)}
-        return self._engine.watch(number, self.program, {"arguments": named})
+        return self._engine.watch(number, self.program, self.details(arguments))
 
-    def show(self, watch: Watch, arguments: Sequence[Any]) -> None:
+    def details(self, arguments: Sequence[Any]) -> dict[str, object]:
+        return {
+            "arguments": {node.name: value for node, value in zip(self._arguments, arguments, strict=True)}
+        }
+
+    def run(self, watch: Watch, arguments: Sequence[Any], params: dict[str, Any]) -> list[Any] | None:
+        """None if the run has only been shown, and the compiled function is to give the results."""
+        run = functools.partial(
+            Interpreter(watch, self._is_shadowed).run, self._body, self._arguments, arguments
+        )
         try:
-            self._engine.host.untraced(
-                Interpreter(watch, is_shadow=True).run, self._body, self._arguments, arguments
-            )
+            values = self._engine.host.untraced(run) if self._is_shadowed else run()
         except Exception as error:
+            if not self._is_shadowed or watch.run.injected:
+                raise
             reason = f"{type(error).__name__}: {error}"
             self._engine.say_once(f"Cannot go on node by node in {self._name}, which runs compiled. {reason}")
-
-    def run(self, watch: Watch, arguments: Sequence[Any], params: dict[str, Any]) -> list[Any]:
-        values = Interpreter(watch, is_shadow=False).run(self._body, self._arguments, arguments)
+            return None
+        if self._is_shadowed and not watch.run.injected:
+            return None
         with self._engine.looking():
             return list(map(_placed, values, params["out_shardings"]))
 
 
 def _has_effect(equation: Any) -> bool:
-    inner = (each for jaxpr in ops.inner_jaxprs(equation.params) for each in ops.all_equations(jaxpr))
-    # A callback that promises to be pure may still print or count.
-    calls_back = any(each.primitive.name == "pure_callback" for each in (equation, *inner))
-    return calls_back or (bool(equation.effects) and equation.primitive.name not in ops.DEBUG_EFFECTS)
+    return ops.calls_back(equation) or (
+        bool(equation.effects) and equation.primitive.name not in ops.DEBUG_EFFECTS
+    )
 
 
 def _placed(value: Any, sharding: Any) -> Any:

@@ -15,6 +15,7 @@ from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node
 from tensordbg.graph.run import Activation, Held, Tensor
 from tensordbg.runtimes.jax import ops
+from tensordbg.runtimes.jax.eager import timed
 from tensordbg.runtimes.jax.programs import Body, Step
 from tensordbg.runtimes.jax.tags import Call
 from tensordbg.tensors.view import mapped_remark
@@ -67,6 +68,7 @@ class Interpreter:
         self._watch = watch
         self._engine = watch.engine
         self._is_shadow = is_shadow
+        self._left_out: list[tuple[Step, list[Any]]] = []
 
     def run(self, body: Body, nodes: Sequence[Node], values: Sequence[Any]) -> list[Any]:
         activation = Activation(body)
@@ -98,7 +100,7 @@ class Interpreter:
             values = [held.value for held in self._run_bodies(step, activation, inputs)]
         else:
             try:
-                values = self._compute(step, [held.value for held in inputs])
+                values = self._timed(step, [held.value for held in inputs])
             except Exception as error:
                 Failure(self._watch, self._watch.record_failure(node, activation, given)).attach(error)
                 raise
@@ -111,10 +113,27 @@ class Interpreter:
         if equation.primitive.name in ops.WRITES:
             with self._engine.looking():
                 shown = [_held(f"{node.name}:0", inputs[0].value[...]).tensor]
+            shown[0].is_fixed = True
             written = [ops.variable_of(inputs[0].value)]
         self._watch.report(node, activation, given, shown, written)
         for held in outputs:
             held.tensor.producer = self._watch.run.latest.get(node.key)
+        if any(held.tensor.is_injected for held in outputs):
+            frame.write(equation.outvars, [held.current() for held in outputs])
+            self._take_over()
+
+    def _take_over(self) -> None:
+        """The compiled function will not run after all, so what it would have printed is printed now."""
+        self._is_shadow = False
+        while self._left_out:
+            self._compute(*self._left_out.pop(0))
+
+    def _timed(self, step: Step, values: list[Any]) -> list[Any]:
+        if not self._watch.run.is_profiled:
+            return self._compute(step, values)
+        return timed(
+            self._watch, functools.partial(self._compute, step, values), ops.is_repeatable(step.equation)
+        )
 
     def _is_entered(self, step: Step) -> bool:
         length = step.equation.params.get("length", 1) if step.equation.primitive.name == "scan" else 1
@@ -125,6 +144,7 @@ class Interpreter:
     def _compute(self, step: Step, values: list[Any]) -> list[Any]:
         equation = step.equation
         if self._is_shadow and equation.primitive.name in ops.DEBUG_EFFECTS:
+            self._left_out.append((step, values))
             return []
         is_jitted = equation.primitive.name == "jit" and not any(equation.params["donated_invars"])
         is_simple = is_jitted or not ops.inner_jaxprs(equation.params)

@@ -21,6 +21,8 @@ def install(engine: Engine) -> None:
         thread.is_mid_run = True
         shapes = tuple([each.shape for each in args if isinstance(each, jax.Array | np.ndarray)])
         engine.observer.begin_step(type(self).__name__, None, shapes)
+        if engine.needs_eager_nodes:
+            engine.note_arguments(self.__call__, args[1:], kwargs)
         try:
             result = apply(self, *args, **kwargs)
         finally:

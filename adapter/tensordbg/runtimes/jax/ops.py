@@ -45,6 +45,16 @@ def all_equations(jaxpr: Any) -> Iterator[Any]:
             yield from all_equations(inner)
 
 
+def calls_back(equation: Any) -> bool:
+    """A callback that promises to be pure may still print or count."""
+    inner = (each for jaxpr in inner_jaxprs(equation.params) for each in all_equations(jaxpr))
+    return any(each.primitive.name == "pure_callback" for each in (equation, *inner))
+
+
+def is_repeatable(equation: Any) -> bool:
+    return not (equation.effects or calls_back(equation) or any(equation.params.get("donated_invars", ())))
+
+
 def op_name(primitive: Any, params: dict[str, Any]) -> str:
     """A function such as `jnp.where` is one node, and goes by its own name."""
     inner = inner_jaxprs(params) if primitive.name in CALLS else []

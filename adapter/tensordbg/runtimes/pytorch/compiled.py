@@ -97,6 +97,8 @@ class _Calls:
         engine, thread = self._engine, self._engine.thread
         if runs.progress.has_compiled_call:
             runs.end_run(engine)
+        if engine.orders.pending:
+            engine.before_run()
         runs.progress.has_compiled_call, self.current.function = True, function
         is_mid_run, thread.is_mid_run = thread.is_mid_run, True
         indexed = 0 if engine.observer.is_new_graph("torch.compile", function) else len(function.graphs)
@@ -106,6 +108,7 @@ class _Calls:
         try:
             if engine.is_armed and self.guard.call(self.needs_nodes, function):
                 self.enter_graph()
+                engine.note_arguments(original, args, kwargs)
                 result = original(*args, **kwargs)
             else:
                 engine.drop_eager_run()
@@ -126,8 +129,8 @@ class _Calls:
         return result
 
     def needs_nodes(self, function: _Function) -> bool:
-        engine, step = self._engine, self._engine.thread.step
-        if step and step.motion != "out":
+        engine = self._engine
+        if engine.wants_every_node(engine.last_run + 1):
             return True
         running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
         for point in engine.armed.by_line:
@@ -154,7 +157,7 @@ class _Calls:
             engine, watch, step = self._engine, self._engine.thread.eager, self._engine.thread.step
             state.is_in_graph = False
             if watch and step and step.motion == "out":
-                engine.end_run(watch)
+                engine.end_step(watch)
             self.current.graph.close()
 
     def _call_for_pytorch(self, compiled: Any, args: Any, kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.engine.ports import Framework, Model
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.pytorch import mode, post_mortem, tensors
+from tensordbg.runtimes.pytorch import memory, mode, post_mortem, tensors
 from tensordbg.runtimes.pytorch.memory import Memory, Variable
 from tensordbg.tensors.view import TensorView, mapped_remark
 
@@ -110,6 +110,29 @@ class PyTorch(Framework):
             self._keeping_values.on_top(),
         ):
             yield
+
+    def record(self, tensor: Any) -> object:
+        with tensors.unseen():
+            return Memory.of(self._engine.eager_run()).find("", tensors.unwrap(tensor)[0])
+
+    def overwrite(self, record: Tensor, elements: Any) -> bool:
+        live: Any = record.value
+        records = Memory.of(self._engine.thread.eager or self._engine.eager_run())
+        with tensors.unseen(), torch.inference_mode(live.is_inference()):
+            is_expanded = any(
+                size > 1 and not step for size, step in zip(live.shape, live.stride(), strict=True)
+            )
+            if is_expanded or not records.is_alias(record):
+                return False
+            memory.before_write(live)
+            # Autograd may have saved the tensor, and would refuse one that has been written since.
+            live.data.copy_(torch.from_numpy(elements))
+            records.adopt(record, live, is_written=True)
+        return True
+
+    def may_share_memory(self, tensor: Any, other: Any) -> bool:
+        with tensors.unseen():
+            return tensors.is_dense(other) and tensors.storage_of(tensor) == tensors.storage_of(other)
 
     def post_mortem(self, error: BaseException) -> Failure | None:
         with self.inspecting():

@@ -53,15 +53,22 @@ class Memory:
         elif _is_small_and_shared(value):
             tensor.value = _copy(value)
         else:
-            # An alias of our own keeps its shape, and does not keep autograd's graph alive.
-            tensor.value, key, storage = value.detach(), tensors.identity(value), tensors.storage_of(value)
-            # A view that is all of a known tensor, such as a weight transposed twice, is not its maker.
-            if (known := self._current.get(key)) is None or known.value is None:
-                self._current[key] = tensor
-            self._by_storage.setdefault(storage, []).append((key, tensor))
-            if is_written:
-                self._last_written[storage] = tensor
+            self.adopt(tensor, value, is_written)
         return tensor
+
+    def adopt(self, tensor: Tensor, value: Any, is_written: bool) -> None:
+        # An alias of our own keeps its shape, and does not keep autograd's graph alive.
+        tensor.value, key, storage = value.detach(), tensors.identity(value), tensors.storage_of(value)
+        # A view that is all of a known tensor, such as a weight transposed twice, is not its maker.
+        if (known := self._current.get(key)) is None or known.value is None:
+            self._current[key] = tensor
+        self._by_storage.setdefault(storage, []).append((key, tensor))
+        if is_written:
+            self._last_written[storage] = tensor
+
+    def is_alias(self, tensor: Tensor) -> bool:
+        """Whether the record's value is the script's own memory, rather than a copy."""
+        return any(each is tensor for _, each in self._by_storage.get(tensors.storage_of(tensor.value), ()))
 
     def shares(self, tensor: Tensor, value: Any) -> bool:
         """Whether the record is of what the tensor still holds."""

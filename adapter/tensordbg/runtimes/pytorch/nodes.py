@@ -73,7 +73,12 @@ class Nodes:
                 draws.as_compiled, self._engine, op, op.named(args, kwargs), sys._getframe(2)
             )
         try:
-            result = draw(*args, **kwargs) if draw else op.call(function, args, kwargs)
+            call = (
+                functools.partial(draw, *args, **kwargs)
+                if draw
+                else functools.partial(op.call, function, args, kwargs)
+            )
+            result = begun.watch.timed(call, _wait) if begun.watch.run.is_profiled else call()
         except Exception as error:
             self._guard.call(self._fail, begun, error)
             raise
@@ -174,6 +179,11 @@ class Nodes:
 
     def _fail(self, begun: _Begun, error: Exception) -> None:
         Failure(begun.watch, begun.watch.fail(begun.attempt, begun.inputs)).attach(error)
+
+
+def _wait(result: object) -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def _always(mark: Mark) -> Callable[[FrameType], Mark]:

@@ -94,6 +94,8 @@ def _follow_modules(engine: Engine) -> None:
             observer.begin_step(type(self).__name__, what, _shapes((*args, *kwargs.values())))
             if engine.sees_eager_ops or state.is_on:
                 engine.visit_thread()
+            if engine.needs_eager_nodes:
+                engine.note_arguments(self.forward, args, kwargs)
             ends_run = not torch.is_grad_enabled() and not state.is_in_graph and is_inference()
             thread.is_mid_run |= ends_run
             progress.is_in_module = True

@@ -61,6 +61,9 @@ def install(engine: Engine) -> None:
         results = [Tensor("", ops.spec_of(output), output) for output in outputs or ()]
         watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
 
+    def run(watch: EagerWatch, path: Any, *args: Any) -> Any:
+        return watch.timed(functools.partial(path, *args)) if watch.run.is_profiled else path(*args)
+
     def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
         begun = untraced(guard.call, begin, op, name)
         if not begun:
@@ -69,7 +72,7 @@ def install(engine: Engine) -> None:
         others = state.op_callbacks
         state.op_callbacks = [*others, callback]
         try:
-            result = fast_path(ctx, op, name, *args)
+            result = run(begun[0], fast_path, ctx, op, name, *args)
         finally:
             state.op_callbacks = others
         seen, callback.latest = callback.latest, None
@@ -80,9 +83,10 @@ def install(engine: Engine) -> None:
     def watched_slow_path(handle: Any, device: str, op: Any, inputs: Any, attributes: Any, count: int) -> Any:
         name = sys._getframe(1).f_locals.get("name")
         begun = untraced(guard.call, begin, op.decode() if isinstance(op, bytes) else op, name)
-        outputs = slow_path(handle, device, op, inputs, attributes, count)
-        if begun:
-            untraced(guard.call, finish, *begun, inputs, attributes, outputs)
+        if not begun:
+            return slow_path(handle, device, op, inputs, attributes, count)
+        outputs = run(begun[0], slow_path, handle, device, op, inputs, attributes, count)
+        untraced(guard.call, finish, *begun, inputs, attributes, outputs)
         return outputs
 
     def rearm() -> None:

@@ -17,9 +17,10 @@ from tensorflow.python.util import nest
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.ports import Compound, Framework, Model
 from tensordbg.graph.node import Symbol
+from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.tensorflow import ops, records, sessions
 from tensordbg.tensors.device import Library
-from tensordbg.tensors.view import Spec, TensorView, view_of_array
+from tensordbg.tensors.view import Spec, TensorView, view_of_array, write_through
 
 _COMPOSITES = (tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)
 _TENSORS = (tf.Tensor, tf.Variable, *_COMPOSITES)
@@ -111,6 +112,14 @@ class TensorFlow(Framework):
                 stack.enter_context(tf.init_scope())
             stack.enter_context(context.eager_mode())
             yield
+
+    def like(self, tensor: Any, elements: Any) -> object:
+        return tf.constant(elements, tensor.dtype)
+
+    def overwrite(self, record: Tensor, elements: Any) -> bool:
+        is_variables = record.producer is not None and ops.reads_variable(record.producer.node.op)
+        is_shown_only = record.producer is not None and bool(record.producer.written)
+        return not (is_variables or is_shown_only) and write_through(self.view(record.value), elements)
 
     def explain(self, error: BaseException) -> str | None:
         if isinstance(error, RuntimeError) and "not compatible with eager execution" in str(error):

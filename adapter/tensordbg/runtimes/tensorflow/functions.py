@@ -55,9 +55,11 @@ class _Function:
         return self._engine.needs_nodes(self.program, may_write)
 
     def watch(self, number: int, inputs: Sequence[Any]) -> Watch:
+        return self._engine.watch(number, self.program, self.details(inputs))
+
+    def details(self, inputs: Sequence[Any]) -> dict[str, object]:
         named = zip(self.body.arguments.values(), inputs, strict=True)
-        arguments = {node.name: value for node, value in named if value.dtype != dtypes.resource}
-        return self._engine.watch(number, self.program, {"arguments": arguments})
+        return {"arguments": {node.name: value for node, value in named if value.dtype != dtypes.resource}}
 
     def stepped(self, number: int, inputs: Sequence[Any], streams: Streams) -> Callable[[], Any]:
         """Prepares a run that goes node by node. Raises `Unobservable`, and then nothing has run."""
@@ -111,6 +113,9 @@ class _Calls:
                 engine.say_once(f"Cannot stop inside {function.program.name}: {reason}.")
         return streams.compiled_function() or self._function(name).stepped(number, inputs, streams)
 
+    def describe(self, name: bytes, inputs: Sequence[Any]) -> tuple[str, dict[str, object]]:
+        return _title(name), self._function(name).details(inputs)
+
     def observe(self, name: bytes) -> None:
         self._engine.observer.add_graph(self._function(name).outermost)
 
@@ -145,7 +150,10 @@ def install(engine: Engine) -> None:
 
     @replaces(context.Context, "call_function")
     def call_as_run(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
-        number = 0 if thread.is_looking or name.startswith(_INITIALIZER) else engine.start_run()
+        describe = functools.partial(calls.describe, name, tensor_inputs)
+        number = (
+            0 if thread.is_looking or name.startswith(_INITIALIZER) else engine.start_run(False, describe)
+        )
         if number and observer.is_new_graph(_title(name), name):
             engine.host.untraced(observer.guard.call, calls.observe, name)
         key = (name, ctx._thread_local_data.device_name)

@@ -1,6 +1,7 @@
 """Runs a `tf.function` node by node, on the thread that called it."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,13 +52,16 @@ class Interpreter:
             tensor = Tensor(f"{node.name}:0", ops.spec_of(value), value)
             if value.dtype != dtypes.resource:
                 self.report(node, call.activation, (), [tensor], ())
-            arguments.append(Held(value, tensor))
+            arguments.append(Held(value, tensor).current())
         return [held.value for held in self._run_body(call, arguments)]
 
     def execute(self, call: Call, step: Step, inputs: list[Held]) -> list[Any] | None:
         """None for a step that is left out."""
         try:
-            return self.compute(call, step, [held.value for held in inputs])
+            values = [held.value for held in inputs]
+            if self.watch.run.is_profiled:
+                return self.watch.timed(functools.partial(self.compute, call, step, values))
+            return self.compute(call, step, values)
         except errors.OpError as error:
             if step.name not in call.body.needed:
                 return None
@@ -115,11 +119,11 @@ class Interpreter:
         handles = written_handles(step.op, [held.value for held in inputs])
         if handles and not shown:
             value = read_variable(handles[0], step.variable_type)
-            shown = [Tensor(f"{name}:0", ops.spec_of(value), value)]
+            shown = [Tensor(f"{name}:0", ops.spec_of(value), value, is_fixed=True)]
         self.report(
             step.node, call.activation, [held.tensor for held in inputs], shown, [h._id for h in handles]
         )
-        return outputs
+        return [held.current() for held in outputs] if self.watch.run.injected else outputs
 
     def run_step(self, call: Call, step: Step, inputs: list[Held]) -> list[Held] | None:
         # An unused result is worth showing, but not a side effect that TensorFlow would prune.

@@ -103,6 +103,8 @@ def _follow_calls(engine: Engine) -> None:
         is_inference = not (thread.is_mid_run or record.could_possibly_record())
         shapes = tuple([tuple(each.shape) for each in given if isinstance(each, _ARRAYS)])
         engine.observer.begin_step(type(self).__name__, kwargs.get("training") is True, shapes)
+        if engine.needs_eager_nodes:
+            engine.note_arguments(self.call, args, kwargs)
         calls.depth, thread.is_mid_run = 1, thread.is_mid_run or is_inference
         try:
             result = call_layer(self, *args, **kwargs)

@@ -43,11 +43,15 @@ class SessionCopy:
         self._options = _PATIENT.SerializeToString() + (b"" if calls_python else INLINE.SerializeToString())
         self.taps = Taps(engine, self._define)
         nodes, last = self.taps.tap_graph(records.graph_record(engine, graph).number, steps, self)
-        copied = [ref for ref in fetches if self._is_copied(ref)]
+        tapped = self.taps.root.tapped if self.taps.root else {}
+        texts = {ref: tapped.get(self.tensor(ref), self.tensor(ref)) for ref in fetches}
+        copied = {ref: text.rpartition(":") for ref, text in texts.items() if text.startswith(self._prefix)}
         *found, self._last = hidden_nodes.add(
-            graph, nodes, self._functions, [*(self.node(name) for name, _ in copied), last]
+            graph, nodes, self._functions, [*(name for name, _, _ in copied.values()), last]
         )
-        ours = {ref: c_api_util.tf_output(op, ref[1]) for ref, op in zip(copied, found, strict=True)}
+        ours = {
+            ref: c_api_util.tf_output(op, int(copied[ref][2])) for ref, op in zip(copied, found, strict=True)
+        }
         self._fetches = [ours.get(ref) or self._original(ref) for ref in fetches]
 
     def run(
@@ -74,8 +78,8 @@ class SessionCopy:
     def node(self, name: str) -> str:
         return name if name in self._shared else self._prefix + name
 
-    def first_output(self, name: str, argument: str) -> str:
-        return f"{name}:0"
+    def output(self, name: str, argument: str, slot: int = 0) -> str:
+        return f"{name}:{slot}"
 
     def is_available(self, ref: Ref) -> bool:
         return ref in self._fed or not self._steps[ref[0]].is_fed

@@ -12,7 +12,16 @@ from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.graph.run import Activation, Tensor
 from tensordbg.runtimes.tensorflow import ops, records, replay
-from tensordbg.runtimes.tensorflow.bodies import Reader, Ref, Step, closure, is_handle, shown_nodes, sources
+from tensordbg.runtimes.tensorflow.bodies import (
+    Reader,
+    Ref,
+    Step,
+    closure,
+    is_handle,
+    link,
+    shown_nodes,
+    sources,
+)
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.runtimes.tensorflow.session_copy import SessionCopy
 from tensordbg.runtimes.tensorflow.tap_runs import Scope
@@ -39,7 +48,10 @@ class SessionPlan:
         self._list_imported_nodes()
         called = {b: None for step in self.steps for callee in step.callees for b in callee.walk()}
         bodies = [("Session.run", shown_nodes(self.steps)), *((b.name, b.nodes()) for b in called)]
-        return self._engine.program("Session.run", bodies)
+        program = self._engine.program("Session.run", bodies)
+        link(self.steps, {step.name: step.node for step in self.steps})
+        program.outermost = [step.node for step in self.steps]
+        return program
 
     @functools.cached_property
     def copy(self) -> SessionCopy:

@@ -3,7 +3,7 @@
 import functools
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,7 @@ def install(engine: Engine) -> None:
     def watch_of(plan: SessionPlan, number: int, feeds: Any) -> Watch:
         if observation := WholeGraph.of(engine, plan.graph).observation:
             observer.share(observation, plan.program)
-        fetched = [*(f"{name}:{slot}" for name, slot in plan.fetches), *plan.targets]
-        fed = {"{}:{}".format(*_ref(output)): value for output, value in feeds.items()}
-        return engine.watch(number, plan.program, {"fetches": ", ".join(fetched), "feeds": fed})
+        return engine.watch(number, plan.program, _details(feeds, plan.fetches, plan.targets))
 
     def stepped(
         session: Any, number: int, feeds: Any, fetches: Any, targets: Any
@@ -106,7 +104,7 @@ def install(engine: Engine) -> None:
             given = c_api.TF_GetBuffer(options) if options else b""
             with c_api_util.tf_buffer(given + INLINE.SerializeToString()) as inline:
                 return run_unseen(session, inline, feed_dict, fetch_list, target_list, run_metadata)
-        number = engine.start_run(True)
+        number = engine.start_run(True, functools.partial(_describe, feed_dict, fetch_list, target_list))
         # Without a loop or a function of ours, either of which pydevd would trace.
         ends = map(_OPERATION, (*feed_dict, *fetch_list))
         what = (session._graph._graph_key, *map(c_api.TF_OperationName, (*ends, *target_list)))
@@ -131,6 +129,15 @@ def install(engine: Engine) -> None:
 
     _say_if_armed(engine, "partial_run_setup", "Session.partial_run")
     _say_if_armed(engine, "_make_callable_from_options", "a function of the Keras 2 backend in graph mode")
+
+
+def _details(feeds: Any, fetches: Iterable[Ref], targets: Iterable[str]) -> dict[str, object]:
+    fed = {"{}:{}".format(*_ref(output)): value for output, value in feeds.items()}
+    return {"fetches": ", ".join([*(f"{name}:{slot}" for name, slot in fetches), *targets]), "feeds": fed}
+
+
+def _describe(feeds: Any, fetches: Any, targets: Any) -> tuple[str, dict[str, object]]:
+    return "Session.run", _details(feeds, map(_ref, fetches), map(c_api.TF_OperationName, targets))
 
 
 def _say_if_armed(engine: Engine, method: str, what: str) -> None:

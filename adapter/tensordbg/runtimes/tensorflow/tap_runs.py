@@ -1,5 +1,6 @@
 """Following one run of a tapped copy: which call and iteration it is in, and what its nodes gave."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,8 @@ class Scope:
     steps: dict[str, Step] = field(default_factory=dict)
     # The variable that each of its arguments is a handle to.
     variables: dict[str, object] = field(default_factory=dict)
+    # For a tensor of its copy, the tap's output that stands for it.
+    tapped: dict[str, str] = field(default_factory=dict)
 
     def source(self, ref: Ref, through: frozenset[str] = ops.ROUTING) -> Ref:
         while (step := self.steps.get(ref[0])) and step.op in through and step.inputs:
@@ -60,6 +63,16 @@ class Progress:
     handles: Mapping[Any, object]
     activations: dict[Scope, Activation] = field(default_factory=dict)
     tensors: dict[tuple[Scope, Ref], Tensor] = field(default_factory=dict)
+    has_written: bool = False
+    # When the last tap ended.
+    clock: float = field(default_factory=time.perf_counter)
+
+    def take(self, action: Callable[[], object]) -> None:
+        """The executor's time from one tap to the next is that of the node between them."""
+        if self.watch.run.is_profiled:
+            self.watch.seconds = time.perf_counter() - self.clock if self.tensors else None
+        self.relay.call(action)
+        self.clock = time.perf_counter()
 
     def begin(self, scope: Scope) -> Activation:
         parent = self.activations[scope.parent] if scope.parent else None

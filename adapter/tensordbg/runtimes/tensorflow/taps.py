@@ -1,7 +1,8 @@
 """Stepping a graph that only TensorFlow's executor can run: a copy with a tap after every node.
 
 A tap is a `PyFunc` that hands the node's outputs to us. Each node waits for the tap before it, so
-the copy runs in one order and stands still while a tap does.
+the copy runs in one order and stands still while a tap does. The nodes that follow take their
+inputs from the tap, so that the user can replace a value.
 """
 
 import functools
@@ -26,6 +27,14 @@ from tensordbg.runtimes.tensorflow.tap_runs import Progress, Scope
 from tensordbg.tensors.view import Spec
 
 _tokens = itertools.count().__next__
+# The executor and Grappler know a loop by the shape of these, and a constant may be all of a model's weights.
+_NOT_PASSED = ops.MERGES | {"LoopCond", "Const"}
+_PASSED_TYPES = frozenset(
+    map(
+        dtypes.as_dtype,
+        ["bool", "int32", "int64", "float16", "float32", "float64", "complex64", "complex128"],
+    )
+)
 _STATEFUL = {"PartitionedCall": "StatefulPartitionedCall"} | {
     f"Stateless{op}": op for op in ("If", "Case", "While")
 }
@@ -38,7 +47,7 @@ class Spelling(Protocol):
 
     def node(self, name: str) -> str: ...
 
-    def first_output(self, name: str, argument: str) -> str:
+    def output(self, name: str, argument: str, slot: int = 0) -> str:
         """Of a node that we add."""
 
     def copy(self, step: Step) -> Any:
@@ -58,7 +67,7 @@ class Taps:
         # TensorFlow's registry holds these weakly.
         self._callbacks: list[Callable[..., Any]] = []
         self._places: dict[str, list[tuple[Step, Scope, Scope]]] = {}
-        self._root: Scope | None = None
+        self.root: Scope | None = None
 
     def run(
         self,
@@ -71,8 +80,8 @@ class Taps:
         with self._one_run:
             report = watch.report if may_stop else watch.record
             self._progress = progress = Progress(watch, report, Relay(self._engine.host), handles or {})
-            if self._root:
-                progress.begin(self._root)
+            if self.root:
+                progress.begin(self.root)
             try:
                 return progress.relay.run(call)
             except errors.OpError as error:
@@ -84,8 +93,8 @@ class Taps:
 
     def tap_graph(self, graph: int, steps: Sequence[Step], spelling: Spelling) -> tuple[list[Any], str]:
         """The copy's nodes, and the name of the last to run."""
-        self._root = Scope(graph)
-        return self._tap_steps(self._root, steps, spelling, None)
+        self.root = Scope(graph)
+        return self._tap_steps(self.root, steps, spelling, None)
 
     def tap_function(self, body: Body, scope: Scope | None = None, begins: Scope | None = None) -> str:
         """Defines a tapped copy, and returns its name."""
@@ -109,6 +118,8 @@ class Taps:
         nodes, last = self._tap_steps(own, needed, spelling, entry.name)
         del definition.node_def[:]
         definition.node_def.extend([entry, *nodes])
+        for name, text in list(definition.ret.items()):
+            definition.ret[name] = own.tapped.get(text, text)
         definition.signature.is_stateful = True
         definition.signature.control_output.append("tensordbg_last")
         definition.control_ret["tensordbg_last"] = last
@@ -135,14 +146,22 @@ class Taps:
         return node
 
     def _tap(
-        self, name: str, inputs: Sequence[str], types: Sequence[Any], action: Callable[..., None]
+        self,
+        name: str,
+        inputs: Sequence[str],
+        types: Sequence[Any],
+        action: Callable[..., None],
+        passed: Sequence[int] = (),
     ) -> Any:
-        def tap(*values: Any) -> list[Any]:
-            if progress := self._progress:
-                progress.relay.call(functools.partial(self._guard.call, action, progress, values))
-            return []
+        """It hands on the inputs at these positions, as the action has left them in its list."""
 
-        return self.callback(name, inputs, types, [], tap)
+        def tap(*given: Any) -> list[Any]:
+            values = list(given)
+            if progress := self._progress:
+                progress.take(functools.partial(self._guard.call, action, progress, values))
+            return [values[position] for position in passed]
+
+        return self.callback(name, inputs, types, [types[position] for position in passed], tap)
 
     def _tap_steps(
         self, body: Scope, steps: Sequence[Step], spelling: Spelling, first: str | None
@@ -163,6 +182,7 @@ class Taps:
                 # A Merge would wait for its own next iteration.
                 if waits_in in last and step.op not in ops.MERGES:
                     copy.input.append(f"^{last[waits_in]}")
+                copy.input[:] = [body.tapped.get(text, text) for text in copy.input]
                 self._adapt(step, copy, body, scopes[step.loops])
                 nodes.append(copy)
             if step.op not in ops.ROUTING:
@@ -218,20 +238,34 @@ class Taps:
             read.input.extend([spelling.tensor(step.inputs[0]), after_step])
             read.attr["dtype"].type = step.variable_type
             slots, types, specs, before = [0], [dtype], (Spec(dtype.name, None),), [read]
-            inputs = [spelling.first_output(read.name, "value")]
+            inputs = [spelling.output(read.name, "value")]
 
-        def on_outputs(progress: Progress, values: Sequence[Any]) -> None:
+        is_passed = not (written or step.op in _NOT_PASSED)
+        passed = [position for position, dtype in enumerate(types) if is_passed and dtype in _PASSED_TYPES]
+        body.tapped |= {
+            inputs[position]: spelling.output(name, "output", n) for n, position in enumerate(passed)
+        }
+
+        def on_outputs(progress: Progress, values: list[Any]) -> None:
             activation = progress.begin(scope) if is_head else progress.activations[scope]
             given = dict(zip(slots, values, strict=True))
             outputs = [_tensor(f"{step.node.name}:{i}", spec, given.get(i)) for i, spec in enumerate(specs)]
+            for position in passed:
+                outputs[slots[position]].is_fixed = False
             is_merge = step.op in ops.MERGES and 1 in given
             operands = progress.inputs(body, [step.inputs[int(given[1])]] if is_merge else step.inputs)
+            if step.op in ops.IDENTITIES and operands and not progress.has_written:
+                _show_as_variable(operands[0], outputs[0])
+            progress.has_written |= bool(written)
             progress.tensors.update(((body, (step.name, i)), tensor) for i, tensor in enumerate(outputs))
             progress.report(
                 step.node, activation, operands, outputs, [progress.handles.get(v, v) for v in written]
             )
+            for position in passed if progress.watch.run.injected else ():
+                if outputs[slots[position]].is_injected:
+                    values[position] = outputs[slots[position]].value
 
-        return [*before, self._tap(name, inputs or [after_step], types, on_outputs)]
+        return [*before, self._tap(name, inputs or [after_step], types, on_outputs, passed)]
 
 
 class _FunctionSpelling:
@@ -244,8 +278,8 @@ class _FunctionSpelling:
     def node(self, name: str) -> str:
         return name
 
-    def first_output(self, name: str, argument: str) -> str:
-        return f"{name}:{argument}:0"
+    def output(self, name: str, argument: str, slot: int = 0) -> str:
+        return f"{name}:{argument}:{slot}"
 
     def copy(self, step: Step) -> Any:
         if step.is_seeded:
@@ -266,9 +300,15 @@ def _alive_after(tap: str, spelling: Spelling) -> list[Any]:
     token = node_def_pb2.NodeDef(name=f"{tap}/token", op="Const", input=[f"^{trigger.name}"])
     token.attr["value"].tensor.dtype = token.attr["dtype"].type = dtypes.bool.as_datatype_enum
     merge = node_def_pb2.NodeDef(name=f"{tap}/done", op="Merge")
-    merge.input.append(spelling.first_output(token.name, "output"))
+    merge.input.append(spelling.output(token.name, "output"))
     merge.attr["T"].type, merge.attr["N"].i = dtypes.bool.as_datatype_enum, 1
     return [trigger, token, merge]
+
+
+def _show_as_variable(source: Tensor, read: Tensor) -> None:
+    """A variable's own tap cannot read it, since it may have no value yet."""
+    if source.value is None and source.producer and source.producer.node.op == "VariableV2":
+        source.value = read.value
 
 
 def _is_readable(dtype: Any) -> bool:
@@ -280,4 +320,4 @@ def _tensor(name: str, spec: Spec, value: Any) -> Tensor:
         return Tensor(name, spec, absence="opaque")
     # The array shares its memory with the executor, and a variable's is written in place.
     array = np.array(value, dtype=object if spec.dtype == "string" else None)
-    return Tensor(name, Spec(spec.dtype, array.shape), array)
+    return Tensor(name, Spec(spec.dtype, array.shape), array, is_fixed=True)

@@ -1,0 +1,71 @@
+"""What lasts from one command to the next."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from tensordbg.commands import settings
+from tensordbg.commands.graph import RunGraph
+from tensordbg.commands.layout import Printout
+from tensordbg.commands.session import Move, Session, StackEntry
+from tensordbg.commands.syntax import CommandError
+from tensordbg.engine.breakpoints import Breakpoint
+from tensordbg.engine.stop import Stop
+from tensordbg.store.files import replacing
+
+
+class Prompt:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.width = 100
+        # The index of the selected frame.
+        self.level = 0
+        self.printout: Printout | None = None
+        self.breakpoints: dict[int, Breakpoint] = {}
+        self.breakpoint_count = 0
+        # Set by a command that moves on.
+        self.motion: Move | None = None
+        self._graph: RunGraph | None = None
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return settings.read(self.session.state_folder)
+
+    @property
+    def stop(self) -> Stop:
+        if stop := self.session.stop:
+            return stop
+        raise CommandError(
+            "No run is at hand. `run` executes one and keeps its tensors, and `step` stops at its next node."
+        )
+
+    @property
+    def graph(self) -> RunGraph:
+        if not self._graph or self._graph.cursor is not self.stop.cursor:
+            self._graph = RunGraph(self.stop)
+        return self._graph
+
+    @property
+    def frame(self) -> StackEntry:
+        if stack := self.session.stack():
+            return stack[min(self.level, len(stack) - 1)]
+        raise CommandError("No code of yours is running here.")
+
+    def leave(self) -> None:
+        """Call when the script goes on, so that the run's tensors can go."""
+        self._graph = self.printout = None
+        self.level = 0
+
+
+@contextlib.contextmanager
+def writing(name: str) -> Iterator[IO[bytes]]:
+    path = Path(os.path.realpath(os.path.expanduser(name)))
+    if path.exists() and not path.is_file():
+        raise CommandError(f"Cannot write {name}: it is not a file.")
+    try:
+        with replacing(path, path.stat().st_mode & 0o777 if path.exists() else 0o666) as file:
+            yield file
+    except OSError as error:
+        raise CommandError(f"Cannot write {name}: {error.strerror or error}.") from None

@@ -1,0 +1,75 @@
+"""Starts the script, and passes commands and their output between it and the user."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from multiprocessing.connection import Client, Connection, Listener
+from typing import Any
+
+from tensordbg.agent import link
+from tensordbg.environment import interpreter, loading
+from tensordbg.terminal.screen import Screen
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+_WITHOUT_WORKING_DIRECTORY = "import sys; sys.flags.safe_path or sys.path.pop(0)"
+
+
+class CannotStart(Exception):
+    pass
+
+
+def debug(command: list[str], is_module: bool, python: str | None) -> int:
+    """Returns the script's exit code."""
+    if not is_module and not os.path.exists(command[0]):
+        raise CannotStart(f"The script {command[0]} does not exist.")
+    try:
+        path = interpreter.locate(python or interpreter.default())
+        if interpreter.version([path]) < interpreter.OLDEST_PYTHON:
+            raise CannotStart(f"{path} is older than Python 3.11, which tensordbg needs.")
+    except interpreter.Unusable as problem:
+        raise CannotStart(str(problem).replace(' ("python")', "")) from None
+    with Listener() as listener:
+        code = loading.code_to_call("tensordbg.agent.terminal_start", listener.address, is_module)
+        # Piped input is the commands, and not the script's.
+        stdin = None if sys.stdin.isatty() else subprocess.DEVNULL
+        script = subprocess.Popen([path, "-c", _WITHOUT_WORKING_DIRECTORY + code, *command], stdin=stdin)
+        # Ctrl-C reaches the script's process too, which knows what to do with it.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        threading.Thread(target=_knock_at_exit, args=[script, listener.address], daemon=True).start()
+        connection = listener.accept()
+    with connection, contextlib.suppress(EOFError, OSError):
+        _converse(connection, script)
+    code_or_signal = script.wait()
+    return code_or_signal if code_or_signal >= 0 else 128 - code_or_signal
+
+
+def _knock_at_exit(script: "subprocess.Popen[bytes]", address: str) -> None:
+    """So that we do not wait for a process that died before it could connect."""
+    script.wait()
+    with contextlib.suppress(OSError):
+        Client(address).close()
+
+
+def _converse(connection: "Connection[Any, Any]", script: "subprocess.Popen[bytes]") -> None:
+    def complete(typed: str) -> tuple[int, list[str]]:
+        link.send(connection, typed=typed)
+        while "completions" not in (message := link.receive(connection)):
+            screen.show(message["lines"], may_page=False)
+        length, words = message["completions"]
+        return length, words
+
+    screen = Screen(complete)
+    # A child of the script's may keep the connection open.
+    while (
+        (is_waiting := connection.poll(_SECONDS_BETWEEN_LOOKS))
+        or script.returncode is None
+        or connection.poll()
+    ):
+        if is_waiting:
+            message = link.receive(connection)
+            screen.show(message["lines"], may_page=message.get("prompts", False))
+            if message.get("prompts"):
+                link.send(connection, command=screen.ask(message["usesMouse"]), width=screen.width)
