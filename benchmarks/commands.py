@@ -1,5 +1,6 @@
 """Times `lt` on 10,000 tensors, and a run that keeps everything beside tfdbg's dump of the same run."""
 
+import os
 import re
 import statistics
 import sys
@@ -24,7 +25,8 @@ h = x = tf.placeholder(tf.float32, [width, width])
 for _ in range(depth):
     h = tf.tanh(h @ tf.Variable(tf.random.normal([width, width], stddev=0.05)) + tf.Variable(tf.zeros(width)))
 train = tf.train.GradientDescentOptimizer(0.001).minimize(tf.reduce_mean(tf.square(h - 1)))
-fed, sess, options, dumps = np.ones((width, width), "float32"), tf.Session(), tf.RunOptions(), tempfile.mkdtemp()
+fed = np.ones((width, width), "float32")
+sess, options, dumps = tf.Session(), tf.RunOptions(), tempfile.mkdtemp()
 sess.run(tf.global_variables_initializer())
 if is_dumped:
     debug_utils.watch_graph(options, sess.graph, debug_urls=[f"file://{dumps}"])
@@ -65,14 +67,16 @@ def keeping(folder):
 def listing(folder):
     (folder / "many.py").write_text(MANY)
     print("\n| `lt` on 10,000 tensors | first | median |\n| --- | --- | --- |")
-    for front in (Terminal, Console):
+    fronts = {"piped": Terminal, "in colour": Terminal, "in the Debug Console": Console}
+    for title, front in fronts.items():
+        os.environ["FORCE_COLOR"] = "1" * (title == "in colour")
         ask, times = front(sys.executable, Script(folder / "many.py")), []
         ask("run")
         for _ in range(ROUNDS):
             start = time.perf_counter()
             assert ask("lt").count("\n") > 10_000
             times.append((time.perf_counter() - start) * 1e3)
-        print(f"| {front.__name__} | {times[0]:.0f} ms | {statistics.median(times):.0f} ms |")
+        print(f"| {title} | {times[0]:.0f} ms | {statistics.median(times):.0f} ms |")
         ask.close()
 
 

@@ -20,7 +20,7 @@ def column(listing, name):
     return [
         line[start:].split("  ")[0]
         for line in lines[heading + 1 :]
-        if re.match(r" *\d\S* +\S", line) and "could not" not in line
+        if re.match(r" *[-\d]\S* +\S", line) and "could not" not in line
     ]
 
 

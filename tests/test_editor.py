@@ -185,3 +185,39 @@ def test_lines_show_their_nodes_after_f5_and_after_a_reload(tmp_path, sample):
         page.locator(".quick-input-box input").fill("addmm head")
         page.locator(".quick-input-list .monaco-list-row", has_text=re.compile("^head/addmm")).click()
         expect(page.locator("#status\\.editor\\.selection")).to_contain_text("(19 selected)")
+
+
+def test_commands_in_the_debug_console_and_set_value(tmp_path, sample):
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(sample("line_fit.py").path) as window:
+        page, console = window.page, window.page.locator(".repl")
+
+        def enter(text):
+            page.keyboard.insert_text(text)
+            window.press("Enter")
+
+        window.toggle_breakpoint("y_hat = ")
+        window.press("F5")
+        window.variables.get_by_text("y_hat:0").click(button="right")
+        page.get_by_role("menuitem", name="Set Value").hover()
+        window.press("Enter")
+        window.variables.locator("input").fill("out * 0")
+        window.press("Enter")
+        expect(window.variables).to_contain_text("all 0 (injected)")
+
+        window.command("Debug Console: Focus on Debug Console View")
+        enter("run")
+        expect(page.locator(".debug-pane", has_text="Call Stack")).to_contain_text(
+            "Paused after run 2 (changed)"
+        )
+        enter("lt -n s[su]")
+        expect(console).to_contain_text("2 tensors in run 2")
+        page.keyboard.type("pt y_h")
+        expect(page.locator(".suggest-widget")).to_contain_text("y_hat:0")
+        window.press("Tab")
+        enter("[:3]")
+        expect(console).to_contain_text("y_hat:0[:3]  f32[3] [0.0, -0.0, -0.0] (injected)")
+        window.screenshot("console")
+        enter("exit")
+        expect(window.stack).to_have_count(0)

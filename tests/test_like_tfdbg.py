@@ -65,6 +65,9 @@ def test_the_same_tensors_values_edges_and_lines(graph, sample, write, python, r
         name for name, values in expected.items() if name not in feeds for _ in values
     )
     assert len(listed) > 30
+    if graph == "loop":
+        # A variable has a value only if the run reads it.
+        assert (expected.pop("calls:0"), ask("pt calls:0")) == ([0.0], "calls:0 is opaque.")
     for name, values in expected.items():
         for number, value in enumerate(values):
             assert "Wrote" in ask(f"pt {name} -n {number} -w out.npy")
@@ -89,7 +92,9 @@ def test_the_same_tensors_values_edges_and_lines(graph, sample, write, python, r
         line: [each for each in names if each not in feeds]
         for line, names in by_line(ask("ps -t -m 1000")).items()
     }
-    assert {line: names for line, names in ours.items() if names} == theirs
+    assert {line: names for line, names in ours.items() if names} == {
+        line: names for line, names in theirs.items() if names
+    }
 
 
 def test_the_line_fit_with_its_wrapper_left_in(sample, write, python, debug):
@@ -119,7 +124,7 @@ def test_the_hook(write, python):
         tf.disable_v2_behavior()
         step = tf.assign_add(tf.Variable(0), 1, name="step")
         hook = LocalCLIDebugHook()
-        hook.add_tensor_filter("is_seven", lambda datum, tensor: datum.tensor_name == "step:0" and tensor == 7)
+        hook.add_tensor_filter("is_seven", lambda datum, value: datum.node_name == "step" and value == 7)
         with tf.train.MonitoredSession(hooks=[hook]) as sess:
             for _ in range(9):
                 print(sess.run(step))
@@ -128,3 +133,40 @@ def test_the_hook(write, python):
     assert ask.greeting.endswith("Fetches: step:0\n0 feeds\n")
     assert ask("run -f is_seven").startswith("1\n2\n3\n4\n5\n6\nPaused after run ")
     assert ask.finish().endswith("7\n8\n9\n")
+
+
+@pytest.mark.parametrize("is_resource", [False, True])
+def test_a_kept_run_has_each_value_as_it_was_and_changes_nothing(is_resource, write, python, run_plain):
+    script = write(f"""
+        import tensorflow.compat.v1 as tf
+
+        tf.disable_v2_behavior()
+        tf.set_random_seed(1)
+        index, v = tf.placeholder(tf.int32, [None]), tf.Variable([1.0, 2.0], use_resource={is_resource})
+        before = tf.reshape(v, [2, 1], name="before")
+        with tf.control_dependencies([before]):
+            first = tf.assign_add(v, [1.0, 1.0], name="first")
+        with tf.control_dependencies([first]):
+            second = tf.assign_add(v, [10.0, 10.0], name="second")
+        picked = tf.gather(tf.random.uniform([2]), index, name="picked")
+        with tf.Session() as sess:
+            sess.run(v.initializer)
+            for step in range(4):
+                print(*sess.run([second, picked], {{index: [0, 1]}}))
+            try:
+                sess.run(picked, {{index: [5]}})
+            except tf.errors.InvalidArgumentError as error:
+                print(error.node_def.name)
+    """)
+    ask = Terminal(python, script)
+    ask("run -t 3")
+    values = [ask(f"pt {name}").split("\n")[0].partition("] ")[2] for name in ("before", "first", "second")]
+    assert values == ["[[12.0], [13.0]]", "[13.0, 14.0]", "[23.0, 24.0]"]
+    ask("run -f has_inf_or_nan")
+    ask.close()
+    printed = [
+        line
+        for line in ask.output.split("\n")
+        if line.startswith(("[", "picked")) and not line.startswith(("[0", "[1,"))
+    ]
+    assert printed == run_plain(script).splitlines()

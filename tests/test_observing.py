@@ -114,6 +114,8 @@ def test_jax_calling_lines_loops_and_libraries(debug, write):
         x = jnp.ones((2, 3))
         for step in range(3):
             predict(params, x)  # @first
+        jax.lax.while_loop(lambda n: n < 3, lambda n: n + 1, 0)  # @outside
+        flat = predict(params, x).ravel()  # @mixed
         predict(params, x)  # @second
     """)
     debug(script).finish()
@@ -121,6 +123,10 @@ def test_jax_calling_lines_loops_and_libraries(debug, write):
     hints = server.hints(script.path)
     assert (hints["body"], hints["while"]) == ("tanh f32[2,3] +1", "while f32[2,3] +4")
     assert hints["first"] == hints["second"]
+    assert (hints["outside"].split()[:2], hints["mixed"].split()[:2]) == (
+        ["while", "i32[]"],
+        ["reshape", "f32[6]"],
+    )
     assert "- inputs: Dense/add, x\n" in server.hover_text(script.path, "* x")
     assert "- inputs: x\n" in server.hover_text(script.path, "x.max")
     assert "linear.py" in [row["label"] for row in server.tree()]
@@ -197,3 +203,38 @@ def test_accumulated_gradients_and_a_folder_that_cannot_be_written(new_debugger,
     assert plain.stdout.split() == ["True"] + ["False"] * 23
     assert off.stdout.split() == ["False"] * 24
     assert hints_of(script)["update"] == "add_ f32[2] +1"
+
+
+def test_pytorch_programs_of_other_kinds(debug, write):
+    script = write("""
+        import torch
+        from torch import func
+
+        net, x = torch.nn.Linear(4, 6), torch.randn(20, 4)
+        torch.jit.freeze(torch.jit.script(torch.nn.Linear(4, 2)).eval())(x)
+
+        def loss_of(params, row):
+            return func.functional_call(net, params, row).sum()  # @functional
+
+        func.vmap(func.grad(loss_of), (None, 0))(dict(net.named_parameters()), x)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+
+        def epoch():
+            for _ in range(3):
+                net(x).sum().backward()
+                optimizer.step()
+
+        for _ in range(4):
+            epoch()
+        net(x.view(2, 10, 4))
+        a, b = x.max(1).values, torch.ones(5, 7)  # @pair
+        p = x.half(); q = b.long()  # @two
+    """)
+    debug(script).finish()
+    server = LanguageClient(script.path.parent)
+    hints = server.hints(script.path)
+    assert (hints["pair"], hints["two"]) == ("ones f32[5,7] +1", "_to_copy i64[5,7] +1")
+    assert hints["functional"].startswith("sum f32[20] ")
+    assert "Linear/view" not in server.hover_text(script.path, "max(1)")
+    assert server.hover(script.path, "b = x.max") is None
+    server.close()

@@ -42,9 +42,11 @@ def test_in_a_pseudo_terminal(write, python):
         "PROMPT_TOOLKIT_NO_CPR": "1",
     }
 
+    environment |= {"LINES": "40", "COLUMNS": "120"}
+
     def start():
         arguments = ["-m", "tensordbg", "run", "--python", python, script.path.name]
-        options = {"cwd": script.path.parent, "env": environment, "encoding": "utf-8", "timeout": 90}
+        options = {"cwd": script.path.parent, "env": environment, "encoding": "utf-8", "timeout": 60}
         return pexpect.spawn(sys.executable, arguments, dimensions=(40, 120), **options)
 
     def type_(keys, expected):
@@ -55,7 +57,7 @@ def test_in_a_pseudo_terminal(write, python):
     terminal = start()
     type_("run -t 2\r", "\x1b[1mPaused after run 2\x1b[0m")
     type_("lt\r", "paged 20")
-    type_("pt 19/add\t", "mm:0")
+    type_("pt 19/add\t", "m:0")
     terminal.send("[0]\r")
     terminal.expect_exact("\x1b[36m19/addmm:0[0]\x1b[0m  f32[] ")
     type_("half typed\x03", "tensordbg>")
@@ -103,13 +105,13 @@ def test_a_module_in_another_interpreter_with_its_own_arguments(write, folder):
     arguments = ["--python", NEWER_PYTHON, "-m", "package.train", "--python", "x", "-m", "--help"]
     done = run(
         *arguments,
-        commands="\ufeff# A comment.\r\n\r\nrun\r\npt sum\r\ncontinue\r\n",
+        commands="\ufeff# A comment.\r\n\r\nrun\r\npt reduce_sum\r\ncontinue\r\n",
         cwd=script.path.parent.parent,
     )
     assert "__main__ ['--python', 'x', '-m', '--help'] '' 3\n" in done.stdout
     # Its one run never ends, so it is shown when the script does.
     assert "Paused after run 1\n" in done.stdout
-    assert "tensordbg> pt sum\nsum:0  i32[] 3\n" in done.stdout
+    assert "tensordbg> pt reduce_sum\nreduce_sum:0  i32[] 3\n" in done.stdout
     assert done.returncode == 7
 
 

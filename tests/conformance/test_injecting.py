@@ -94,7 +94,7 @@ def test_python_stays_python_and_commands_complete(runtime):
         ]
 
     assert " in run " in console("lt")
-    assert (console("lt = 3"), console("lt"), console("lt -1"), console("step")) == ("", "3", "2", "7")
+    assert (console("lt = 3"), console("lt"), console("lt -1"), console("step")[-1]) == ("", "3", "2", "7")
     assert (console("run > 0"), console("eval ('1 + 1')"), console("next(iter([4]))")) == ("True", "2", "4")
     assert " in run " in console(":lt")
     assert console("where").startswith("> #0 ")

@@ -22,7 +22,8 @@ def start(workspace: str | None, command: list[str] | None) -> None:
     engine, service = host.engine, Service(host, pydevd)
 
     def handle(call: Json) -> object:
-        return getattr(service, call.pop("method"))(**call)
+        with engine.observer.answering():
+            return getattr(service, call.pop("method"))(**call)
 
     pydevd.serve("tensordbg", handle)
     pydevd.intercept_stops(host.around_python_stop)

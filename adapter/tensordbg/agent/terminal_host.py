@@ -95,9 +95,14 @@ class TerminalHost:
 
     def _serve(self) -> Motion:
         interpreter = self._interpreter
-        reply = self._interruptibly(interpreter.arrival)
+        reply, request = self._interruptibly(interpreter.arrival), link.Message()
         while reply.motion is None:
-            self._send(lines=reply.lines, prompts=True, usesMouse=interpreter.prompt.settings["mouse_mode"])
+            self._send(
+                lines=reply.lines,
+                prompts=True,
+                mayPage=bool(request),
+                usesMouse=interpreter.prompt.settings["mouse_mode"],
+            )
             while "typed" in (request := self._requests.get()):
                 self._send(completions=complete(interpreter.prompt, request["typed"]))
             interpreter.prompt.width = request["width"]
@@ -108,7 +113,8 @@ class TerminalHost:
     def _interruptibly(self, work: Callable[[], Reply]) -> Reply:
         self._executing = threading.get_ident()
         try:
-            return work()
+            with self.engine.observer.answering():
+                return work()
         finally:
             self._executing = None
 

@@ -15,9 +15,10 @@ def complete(prompt: Prompt, text: str) -> tuple[int, list[str]]:
     """How many characters at the text's end to replace, and with what."""
     word = re.split(r"[\s`]", text)[-1]
     before = text[: len(text) - len(word)].split()
-    candidates = _candidates(prompt, before, word, text.count("`") % 2 == 1)
-    found = [each for each in dict.fromkeys(candidates) if word in each and (before or each.startswith(word))]
-    return len(word), sorted(found, key=lambda each: not each.startswith(word))[:_MOST_COMPLETIONS]
+    candidates = list(dict.fromkeys(_candidates(prompt, before, word, text.count("`") % 2 == 1)))
+    found = [each for each in candidates if each.startswith(word)]
+    # Names are long, and their ends say most.
+    return len(word), (found or [each for each in candidates if before and word in each])[:_MOST_COMPLETIONS]
 
 
 def _candidates(prompt: Prompt, before: list[str], word: str, is_in_backticks: bool) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Runs one line of the command language."""
 
+import gc
 import re
 from collections.abc import Callable, Iterable
 
@@ -36,6 +37,9 @@ class Interpreter:
         return self._safely(lambda: self._remember(running.arrival(self.prompt)))
 
     def _safely(self, work: Callable[[], list[Line]]) -> Reply:
+        # A long listing would set off a full collection, which takes longer than the listing.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             return Reply([[(visible(text), style) for text, style in each] for each in work()])
         except (CommandError, CannotInject, FilterError) as error:
@@ -44,6 +48,9 @@ class Interpreter:
             message = "Interrupted."
         except (Exception, SystemExit) as error:
             message = describe_error(error)
+        finally:
+            if was_collecting:
+                gc.enable()
         self.prompt.motion = None
         return Reply([line(visible(" ".join(message.split("\n"))), "error")], has_failed=True)
 

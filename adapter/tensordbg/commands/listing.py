@@ -78,7 +78,13 @@ def listing(
     start, texts = graph.run.executions[0].time, {tensor.spec: ("", "") for _, tensor in found[:most]}
     texts = {spec: (_size(size_of(spec)), str(spec)) for spec in texts}
     rows = [
-        (f"{(e.time - start) * 1e3:.3f}", *texts[t.spec], e.node.op, graph.tensor_name(e, t), _state(t))
+        (
+            "-" if math.isnan(start) else f"{(e.time - start) * 1e3:.3f}",
+            *texts[t.spec],
+            e.node.op,
+            graph.tensor_name(e, t),
+            _state(t),
+        )
         for e, t in found[:most]
     ]
     title = f"{counted(len(found), 'tensor')} in run {graph.run.number}" + (

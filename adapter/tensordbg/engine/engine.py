@@ -228,6 +228,7 @@ class Engine:
         """Call when a watched run has succeeded."""
         if not self.stop_guard.call(self.orders.after_run, watch.run.number, watch):
             self.end_step(watch)
+        watch.retention.release()
 
     def end_step(self, watch: Watch) -> None:
         """A step that has run off the end of its nodes returns to Python."""

@@ -62,6 +62,8 @@ class Context:
         before = dict(namespace)
         with self.frameworks.inspecting():
             exec(code.compiled, namespace)
+        for deleted in before.keys() - namespace.keys():
+            self.scratch.pop(deleted, None)
         return {k: v for k, v in namespace.items() if k not in before or before[k] is not v}
 
     def _namespace(self, code: syntax.Code) -> dict[str, Any]:

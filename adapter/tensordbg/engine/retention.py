@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tensordbg.graph.run import Execution, Run, Tensor
 from tensordbg.store.spill import Spill
@@ -82,7 +83,8 @@ class Retention:
 
 
 def size_of(spec: Spec) -> int:
-    return math.prod([n or 0 for n in spec.shape or ()]) * _item_size(spec.dtype)
+    shape: Any = spec.shape or ()
+    return 0 if None in shape else int(math.prod(shape)) * _item_size(spec.dtype)
 
 
 @functools.cache

@@ -54,17 +54,18 @@ class Watch:
         written: Sequence[object] = (),
     ) -> Execution:
         """Adds an execution without ever stopping."""
-        previous = self.run.latest.get(node.key)
+        run, key = self.run, node.origin.key
         execution = Execution(
-            node, activation, self.run.count, tuple(inputs), tuple(outputs), previous, tuple(written)
+            node, activation, run.count, tuple(inputs), tuple(outputs), run.latest.get(key), tuple(written)
         )
         execution.seconds, self.seconds = self.seconds, None
-        execution.depends_on_data = node.source is not None or any(
-            tensor.producer and tensor.producer.depends_on_data for tensor in inputs
-        )
+        execution.depends_on_data = node.source is not None
+        for tensor in inputs:
+            if tensor.producer and tensor.producer.depends_on_data:
+                execution.depends_on_data = True
         for tensor in outputs:
             tensor.producer = execution
-        self.run.latest[node.key] = execution
+        run.latest[key] = execution
         self.retention.add(execution)
         return execution
 
@@ -86,6 +87,14 @@ class Watch:
             for slot, spec in enumerate(node.outputs)
         ]
         return self.record(node, activation, inputs, outputs)
+
+    @property
+    def only_keeps(self) -> bool:
+        """Whether its nodes may be recorded after they have all run."""
+        armed = self.engine.armed
+        return not (
+            self.engine.thread.step or self.run.is_profiled or armed.by_data or armed.targets(self.program)
+        )
 
     def is_wanted_from(self, nodes: Container[Node]) -> bool:
         """Whether anything waits for one of these, which are those still to run."""

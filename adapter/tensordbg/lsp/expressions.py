@@ -11,7 +11,7 @@ from tensordbg.store.index_format import Location
 
 # How far from a position the operator of the expression around it may be.
 _REACH = 30
-_TARGETS = re.compile(r"[\w\s.,]+(?==[^=])")
+_TARGET = re.compile(r"(\s*[\w.]+)\s*=\s*")
 
 
 class Expression(NamedTuple):
@@ -38,12 +38,13 @@ def expressions_at(document: Document, position: types.Position) -> list[Express
         and (where := document.range_of(spot.graph, spot.graph.columns.locations[number]))
     ]
     around = [where for where, _, _ in found if where.start <= position < where.end]
-    if around:
-        chosen = max(around, key=lambda where: (where.start, -where.end.line, -where.end.character))
-    elif found and _is_on_target(document, position):
-        chosen = min((where for where, _, _ in found), key=lambda w: (w.start, -w.end.line, -w.end.character))
-    else:
+    if not around and (value := _value_of_target(document, position)):
+        around = sorted(
+            (where for where, _, _ in found if where.start == value), key=lambda where: where.end
+        )[-1:]
+    if not around:
         return []
+    chosen = max(around, key=lambda where: (where.start, -where.end.line, -where.end.character))
     expressions = (
         Expression(where, spot.graph, _made_at(spot, n)) for where, spot, n in found if where == chosen
     )
@@ -59,10 +60,14 @@ def _made_at(spot: Spot, location: int) -> list[int]:
     return spot.numbers if len(spot.locations) == 1 else graph.made_by(graph.stacks_through([location]))
 
 
-def _is_on_target(document: Document, position: types.Position) -> bool:
-    """On the name that an assignment gives the expression's value."""
-    targets = _TARGETS.match(document.outline.lines[position.line])
-    start = document.line_range(position.line + 1).start
-    return (
-        targets is not None and start <= position and position.character < document.width(targets[0].rstrip())
-    )
+def _value_of_target(document: Document, position: types.Position) -> types.Position | None:
+    """If the position is on the one name that an assignment gives a value, where that value begins."""
+    lines = document.outline.lines
+    target = _TARGET.match(lines[position.line]) if position.line < len(lines) else None
+    if (
+        target
+        and document.line_range(position.line + 1).start <= position
+        and position.character < document.width(target[1])
+    ):
+        return types.Position(position.line, document.width(target[0]))
+    return None

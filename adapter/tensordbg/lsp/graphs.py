@@ -99,6 +99,16 @@ class Spot:
         """The last node of each execution of the line."""
         return self.graph.results.get((self.file, self.line)) or self.numbers[-1:]
 
+    @functools.cached_property
+    def result_end(self) -> tuple[int, int]:
+        return self.end_of(self.results[-1])
+
+    def end_of(self, node: int) -> tuple[int, int]:
+        """Where the node's expression on this line ends: how many lines further on, and at which column."""
+        columns = self.graph.columns
+        found = (columns.locations[n] for n in columns.stacks[columns.stack[node]] if n in self.locations)
+        return max(((each.end_line - self.line, each.end_column) for each in found), default=(0, 0))
+
 
 class Graph:
     def __init__(self, path: Path, root: Path) -> None:

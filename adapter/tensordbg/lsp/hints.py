@@ -24,12 +24,18 @@ def inlay_hints(document: Document, lines: types.Range) -> list[types.InlayHint]
 
 def label(spots: list[Spot]) -> str:
     """For example `Mul f32[100] +2`."""
-    spot = spots[0]
-    result = Node(spot.graph, spot.results[-1])
-    if spot.passes == {"forward"} or spot.count <= _MOST_WITH_A_RESULT:
-        words = [result.op, shapes_text(_shapes(result, spots)), f"+{spot.count - 1}" * (spot.count > 1)]
+    # A line may run a compiled function among its eager ops, and each is in a graph of its own.
+    spot = max(spots, key=lambda spot: (spot.result_end, not spot.graph.header.is_eager))
+    result, parts = (
+        Node(spot.graph, spot.results[-1]),
+        {each.graph.header.is_eager: each for each in reversed(spots)},
+    )
+    is_mixed = len(parts) == 2 and (parts[True].result_end != parts[False].result_end)
+    count = sum(each.count for each in parts.values()) if is_mixed else spot.count
+    if spot.passes == {"forward"} or count <= _MOST_WITH_A_RESULT:
+        words = [result.op, shapes_text(_shapes(spot, spots)), f"+{count - 1}" * (count > 1)]
     else:
-        words = [counted(spot.count, _KINDS.get(result.pass_, "node") if len(spot.passes) == 1 else "node")]
+        words = [counted(count, _KINDS.get(result.pass_, "node") if len(spot.passes) == 1 else "node")]
     return printable(" ".join(filter(None, [*words, _trouble(spots)])))
 
 
@@ -52,9 +58,15 @@ def code_lenses(document: Document) -> list[types.CodeLens]:
     return lenses
 
 
-def _shapes(result: Node, spots: list[Spot]) -> tuple[Spec, ...]:
-    """Over all the executions of the line that end with the same op."""
-    ends = (node for spot in spots for node in spot.graph.nodes(spot.results) if node.op == result.op)
+def _shapes(chosen: Spot, spots: list[Spot]) -> tuple[Spec, ...]:
+    """Over all the executions of the line that end with the same op of the same expression."""
+    result = Node(chosen.graph, chosen.results[-1])
+    ends = (
+        node
+        for spot in spots
+        for node in spot.graph.nodes(spot.results)
+        if node.op == result.op and spot.end_of(node.number) == chosen.result_end
+    )
     kinds = {node.outputs for node in ends if len(node.outputs) == len(result.outputs)}
     return tuple(functools.reduce(widest, slot) for slot in zip(*kinds, strict=True))
 

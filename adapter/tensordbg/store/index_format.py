@@ -63,6 +63,7 @@ class Header:
     # Relative to the state folder's parent, if they are within that.
     files: list[str]
     are_users: list[bool]
+    is_eager: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,6 @@ def _converse(connection: "Connection[Any, Any]", script: "subprocess.Popen[byte
     ):
         if is_waiting:
             message = link.receive(connection)
-            screen.show(message["lines"], may_page=message.get("prompts", False))
+            screen.show(message["lines"], may_page=message.get("mayPage", False))
             if message.get("prompts"):
                 link.send(connection, command=screen.ask(message["usesMouse"]), width=screen.width)

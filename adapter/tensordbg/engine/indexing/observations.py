@@ -106,7 +106,7 @@ class GraphObservation(Observation):
             added.append((entry, node, path))
             if self._is_first and entry.is_provisional:
                 self.table.widen(entry, node.outputs)
-            if self._is_first and own and node.source != "argument":
+            if self._is_first and (own or node.callees) and node.source != "argument":
                 self._move_to(entry, stack)
 
     def _find(self, path: CallPath, key: NodeKey) -> Entry | None:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 MOST_VARIANTS, MOST_GRAPHS = 32, 1000
 _MOST_REMEMBERED = 10_000
 _MOST_SUMMARISED = 20_000
+_SECONDS_TO_YIELD = 0.02
 _USER = Owner.USER
 
 Shapes = tuple[Shape, ...]
@@ -78,6 +80,7 @@ class Observer:
         self._shapes: dict[Hashable, Shapes] = {}
         self._variants: Counter[str] = Counter()
         self._sketches: list[Sketch] = []
+        self._answering: list[None] = []
         self._stepping: set[int] = set()
         self._awaited: set[Span] = set()
         self._sentry = Sentry(functools.partial(self.guard.call, self._wake))
@@ -181,6 +184,15 @@ class Observer:
             self._summaries.end()
             self._has_stopped = True
 
+    @contextlib.contextmanager
+    def answering(self) -> Iterator[None]:
+        """The user is waiting, so the index's thread should not compete for the interpreter."""
+        self._answering.append(None)
+        try:
+            yield
+        finally:
+            self._answering.pop()
+
     def close(self) -> None:
         """Call at the script's end."""
         self.sleep()
@@ -251,13 +263,13 @@ class Observer:
                 self._awaited.add(repeated)
                 self._sentry.watch(frame, repeated.end_line)
                 return
-            if statement.loop:
-                return
 
     def _close_sketches(self) -> None:
         sketches, self._sketches = self._sketches, []
         for sketch in sketches:
-            self._take(sketch).finish()
+            observation = self._take(sketch)
+            if not sketch.is_spent:
+                observation.finish()
         self.thread.sketch = None
 
     def _take(self, watch: EagerWatch) -> Observation:
@@ -265,7 +277,9 @@ class Observer:
             if watch.observation is None:
                 is_own = watch is self.thread.sketch or watch is self._engine.thread.eager
                 call = watch.call or (self.thread.first if is_own else None) or _NO_CALL
-                watch.observation = RunObservation(self._table(call), watch.run, watch.is_whole)
+                watch.observation = RunObservation(
+                    self._table(call, is_eager=True), watch.run, watch.is_whole
+                )
             watch.observation.catch_up()
         return watch.observation
 
@@ -296,12 +310,17 @@ class Observer:
         return program.observations.get(call.title)
 
     def _summarise(self) -> bool:
+        if self._answering:
+            time.sleep(_SECONDS_TO_YIELD)
+            return True
         with self._engine.looking():
             return self._summaries.take_one()
 
-    def _table(self, call: Call) -> Table:
+    def _table(self, call: Call, is_eager: bool = False) -> Table:
         tables = self._writer.tables
-        return tables.get(call.title) or tables.setdefault(call.title, Table(call is not self.thread.first))
+        return tables.get(call.title) or tables.setdefault(
+            call.title, Table(call is not self.thread.first, is_eager)
+        )
 
     def _complete(self) -> None:
         if (

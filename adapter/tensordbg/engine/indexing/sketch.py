@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # After this many nodes in a row that only repeat earlier ones, the script is taken to be in a loop.
 MOST_REPEATS = 5_000
+# An unrolled network has many, and its loss and gradients come after them.
+MOST_REPEATS_IN_STEP = 25_000
 MOST_NODES = 200_000
 
 
@@ -41,7 +43,8 @@ class Sketch(EagerWatch):
 
     @property
     def is_spent(self) -> bool:
-        return self.run.count - self._last_news > MOST_REPEATS or self.run.count > MOST_NODES
+        most = MOST_REPEATS_IN_STEP if self.engine.observer.thread.step else MOST_REPEATS
+        return self.run.count - self._last_news > most or self.run.count > MOST_NODES
 
     def end_run(self, call: "Call | None") -> None:
         self.call, self._repeats = self.call or call, naming.Repeats()

@@ -37,7 +37,8 @@ def stem(name: str) -> str:
 class Table:
     """Entries are only ever added, so their numbers hold."""
 
-    def __init__(self, is_complete: bool) -> None:
+    def __init__(self, is_complete: bool, is_eager: bool) -> None:
+        self.is_eager = is_eager
         # Until then, it is stored beside the last launch's rather than in its place.
         self.is_complete = is_complete
         self.entries: dict[Hashable, Entry] = {}

@@ -90,7 +90,7 @@ class Writer:
         path = final if is_complete else draft
         if columns:
             header = index_format.Header(
-                script, launch.time, list(map(self._relative, files)), [*files.values()]
+                script, launch.time, list(map(self._relative, files)), [*files.values()], table.is_eager
             )
             sources = ["" if each in self._positions.outdated else text_of(each) for each in files]
             index_format.write_graph(path, header, columns, sources)

@@ -47,7 +47,9 @@ class Paths:
             for name, weight in (*module._parameters.items(), *module._buffers.items()):
                 if weight is not None:
                     # A weak reference to the weight itself would make `swap_tensors` refuse it.
-                    self._note(tensors.identity(weight), module, f"{path}.{name}".lstrip("."))
+                    self._note(
+                        tensors.identity(tensors.unwrap(weight)[0]), module, f"{path}.{name}".lstrip(".")
+                    )
 
     def _note(self, key: Hashable, subject: Any, path: str) -> None:
         if self._find(key) is None:

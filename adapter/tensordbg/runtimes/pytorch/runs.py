@@ -6,6 +6,7 @@ Dynamo traces through them. `is_dynamo_compiling` comes first, so that it finds 
 import contextlib
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -90,7 +91,8 @@ def _follow_modules(engine: Engine) -> None:
         if progress.is_in_module or thread.is_looking:
             result = call(*args, **kwargs)
         else:
-            what = (self.training, torch.is_grad_enabled())
+            # A frozen TorchScript module has none.
+            what = (vars(self).get("training"), torch.is_grad_enabled())
             observer.begin_step(type(self).__name__, what, _shapes((*args, *kwargs.values())))
             if engine.sees_eager_ops or state.is_on:
                 engine.visit_thread()
@@ -142,14 +144,16 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
 def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callable[[], None]) -> None:
     prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
 
-    observed: set[type] = set()
+    observed: set[int] = set()
 
     def before_step(stepping: Any, *_: object) -> None:
         # After accumulated gradients, the first step comes when nothing is observed any longer.
-        if is_dynamo_compiling() or (type(stepping) in observed and not engine.sees_eager_ops):
+        if is_dynamo_compiling() or (id(stepping) in observed and not engine.sees_eager_ops):
             return
         if not (state.is_compiled or engine.thread.is_looking):
-            observed.add(type(stepping))
+            if id(stepping) not in observed:
+                observed.add(id(stepping))
+                weakref.finalize(stepping, observed.discard, id(stepping))
             engine.observer.begin_step(type(stepping).__name__)
 
     def after_step(*_: object) -> None:

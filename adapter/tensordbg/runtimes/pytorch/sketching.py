@@ -68,7 +68,8 @@ class Makers:
     def find(self, name: str, value: Any) -> Tensor:
         storage = tensors.storage_of(value) if tensors.is_dense(value) else 0
         known = self._current.get(storage, {}).get(tensors.identity(value)) or self._last_written.get(storage)
-        return known or Tensor(name, tensors.spec_of(value))
+        # Noting an unknown one keeps a later view of all of it from passing for its maker.
+        return known or self.add(name, value)
 
     def add(self, name: str, value: Any, is_written: bool = False) -> Tensor:
         tensor = Tensor(name, tensors.spec_of(value))

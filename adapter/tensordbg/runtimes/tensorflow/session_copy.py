@@ -1,7 +1,8 @@
-"""The tapped copy of the part of a graph that one `Session.run` needs."""
+"""The copy of the part of a graph that one `Session.run` needs."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,30 +43,39 @@ class SessionCopy:
         calls_python = any("PyFunc" in step.op for step in (*steps, *inside))
         self._options = _PATIENT.SerializeToString() + (b"" if calls_python else INLINE.SerializeToString())
         self.taps = Taps(engine, self._define)
-        nodes, last = self.taps.tap_graph(records.graph_record(engine, graph).number, steps, self)
-        tapped = self.taps.root.tapped if self.taps.root else {}
-        texts = {ref: tapped.get(self.tensor(ref), self.tensor(ref)) for ref in fetches}
-        copied = {ref: text.rpartition(":") for ref, text in texts.items() if text.startswith(self._prefix)}
-        *found, self._last = hidden_nodes.add(
-            graph, nodes, self._functions, [*(name for name, _, _ in copied.values()), last]
-        )
-        ours = {
-            ref: c_api_util.tf_output(op, int(copied[ref][2])) for ref, op in zip(copied, found, strict=True)
-        }
-        self._fetches = [ours.get(ref) or self._original(ref) for ref in fetches]
+        self._graph_number = records.graph_record(engine, graph).number
+        nodes, last, texts = self._build(steps, fetches)
+        refs = [(name, int(slot)) for name, _, slot in (text.rpartition(":") for text in texts)]
+        names = list(dict.fromkeys(name for name, _ in refs if name.startswith(self._prefix)))
+        *found, self._last = hidden_nodes.add(graph, nodes, self._functions, [*names, last])
+        ours = dict(zip(names, found, strict=True))
+        self._fetches = [
+            c_api_util.tf_output(ours[name], slot) if name in ours else self._original((name, slot))
+            for name, slot in refs
+        ]
 
     def run(
         self, session: Any, watch: Watch, feeds: Any, options: Any, metadata: Any, may_stop: bool = True
     ) -> Any:
         given = c_api.TF_GetBuffer(options) if options else b""
+        with self._running(session), c_api_util.tf_buffer(given + self._options) as patient:
+            call = functools.partial(
+                run_unseen, session, patient, feeds, self._fetches, [self._last], metadata
+            )
+            return self.taps.run(watch, call, may_stop=may_stop)
+
+    def _build(self, steps: Sequence[Step], fetches: Sequence[Ref]) -> tuple[list[Any], str, list[str]]:
+        """The copy's nodes, the name of the last to run, and the tensors to fetch."""
+        nodes, last = self.taps.tap_graph(self._graph_number, steps, self)
+        tapped = self.taps.root.tapped if self.taps.root else {}
+        return nodes, last, [tapped.get(text, text) for text in map(self.tensor, fetches)]
+
+    @contextlib.contextmanager
+    def _running(self, session: Any) -> Iterator[None]:
         self._session = session
         try:
             session._extend_graph()
-            with c_api_util.tf_buffer(given + self._options) as patient:
-                call = functools.partial(
-                    run_unseen, session, patient, feeds, self._fetches, [self._last], metadata
-                )
-                return self.taps.run(watch, call, may_stop=may_stop)
+            yield
         except errors.OpError as error:
             error._message = error.message.replace(self._prefix, "")
             raise
@@ -92,6 +102,7 @@ class SessionCopy:
             return self._delegate(step, inputs)
         copy = copy_of(step.definition)
         copy.name, copy.input[:] = self.node(step.name), inputs
+        copy.attr.pop("_class", None)
         if step.op in ops.ENTERS:
             copy.attr["frame_name"].s = self._prefix.encode() + copy.attr["frame_name"].s
         return copy

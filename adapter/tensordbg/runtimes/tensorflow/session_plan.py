@@ -1,7 +1,7 @@
 """The nodes that a `Session.run` executes, given its feeds and fetches."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tensorflow.python.framework import errors
@@ -24,6 +24,7 @@ from tensordbg.runtimes.tensorflow.bodies import (
 )
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.runtimes.tensorflow.session_copy import SessionCopy
+from tensordbg.runtimes.tensorflow.session_keeping import KeepingCopy, can_keep
 from tensordbg.runtimes.tensorflow.tap_runs import Scope
 
 
@@ -41,6 +42,7 @@ class SessionPlan:
         self._reader = Reader.of_graph(engine, graph)
         self.steps = in_order(self._needed_steps())
         self._scope = Scope(None, steps={step.name: step for step in self.steps})
+        self._can_keep: tuple[object, bool] = (None, False)
         self._replays: dict[str, SessionCopy | None] = {}
 
     @functools.cached_property
@@ -56,6 +58,16 @@ class SessionPlan:
     @functools.cached_property
     def copy(self) -> SessionCopy:
         return SessionCopy(self._engine, self.graph, self.steps, self._fed, self.fetches)
+
+    def keeping_copy(self, feeds: Mapping[Ref, Any], room: int) -> KeepingCopy | None:
+        key = (room, *(value.shape for value in feeds.values()))
+        if key != self._can_keep[0]:
+            self._can_keep = (key, can_keep(self.steps, feeds, room))
+        return self._keeping_copy if self._can_keep[1] else None
+
+    @functools.cached_property
+    def _keeping_copy(self) -> KeepingCopy:
+        return KeepingCopy(self._engine, self.graph, self.steps, self._fed, self.fetches)
 
     def may_write(self, variable: object) -> bool:
         return variable in self._written

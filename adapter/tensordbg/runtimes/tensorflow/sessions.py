@@ -13,6 +13,7 @@ from tensorflow.python.framework import c_api_util, errors
 from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.failures import failure_of
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
 from tensordbg.runtimes.patching import replaces
@@ -75,22 +76,32 @@ def install(engine: Engine) -> None:
                 return None
             if session.sess_str:
                 raise Unobservable("its session runs on a server")
-            return functools.partial(run_stepped, plan.copy, session, watch_of(plan, number, feeds), feeds)
+            watch, fed = (
+                watch_of(plan, number, feeds),
+                {_ref(output): value for output, value in feeds.items()},
+            )
+            if watch.only_keeps and (copy := plan.keeping_copy(fed, watch.retention.budget.memory)):
+                return functools.partial(
+                    run_copy, session, watch, functools.partial(copy.keep, session, watch, feeds, fed)
+                )
+            return functools.partial(
+                run_copy, session, watch, functools.partial(plan.copy.run, session, watch, feeds)
+            )
         except Unobservable as reason:
             engine.say_once(f"Cannot stop inside a Session.run: {reason}.")
             return None
 
-    def run_stepped(copy: Any, session: Any, watch: Watch, feeds: Any, options: Any, metadata: Any) -> Any:
+    def run_copy(session: Any, watch: Watch, run: Callable[..., Any], options: Any, metadata: Any) -> Any:
         _stepping.append(session)
         try:
-            results = copy.run(session, watch, feeds, options, metadata)
+            results = run(options, metadata)
         finally:
             _stepping.remove(session)
         engine.end_run(watch)
         return results
 
     def explain(error: Any, session: Any, number: int, feeds: Any, fetches: Any, targets: Any) -> None:
-        if isinstance(error, replay.NOT_REPLAYED) or session.sess_str:
+        if isinstance(error, replay.NOT_REPLAYED) or session.sess_str or failure_of(error):
             return
         plan = plan_of(session, feeds, fetches, targets)
         if failure := plan.replay(session, watch_of(plan, number, feeds), feeds, error):
@@ -112,11 +123,14 @@ def install(engine: Engine) -> None:
             "Session.run", what, tuple(map(_SHAPE, feed_dict.values())), is_called=False
         ):
             engine.host.untraced(observer.guard.call, observe, session, feed_dict, fetch_list, target_list)
-        if engine.is_armed and (
-            run := guard.call(stepped, session, number, feed_dict, fetch_list, target_list)
-        ):
-            return run(options, run_metadata)
+        run = (
+            guard.call(stepped, session, number, feed_dict, fetch_list, target_list)
+            if engine.is_armed
+            else None
+        )
         try:
+            if run:
+                return run(options, run_metadata)
             return run_unseen(session, options, feed_dict, fetch_list, target_list, run_metadata)
         except errors.OpError as error:
             guard.call(explain, error, session, number, feed_dict, fetch_list, target_list)

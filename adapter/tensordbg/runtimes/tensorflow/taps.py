@@ -101,14 +101,14 @@ class Taps:
         own = scope or Scope(body.graph, variables={name: node.key for name, node in body.arguments.items()})
         spelling, definition = _FunctionSpelling(body), copy_of(body.definition)
         types = [dtypes.as_dtype(argument.type) for argument in definition.signature.input_arg]
-        read = {name: dtype for name, dtype in zip(body.arguments, types, strict=True) if _is_readable(dtype)}
+        read = {name: dtype for name, dtype in zip(body.arguments, types, strict=True) if is_readable(dtype)}
 
         def on_entry(progress: Progress, values: Sequence[Any]) -> None:
             if begins:
                 progress.begin(begins)
             activation, given = progress.begin(own), dict(zip(read, values, strict=True))
             for name, node in body.arguments.items():
-                tensor = _tensor(f"{node.name}:0", node.outputs[0], given.get(name))
+                tensor = tensor_of(f"{node.name}:0", node.outputs[0], given.get(name))
                 activation.arguments[node.key] = progress.tensors[own, (name, 0)] = tensor
                 if not scope and name in given:
                     progress.report(node, activation, (), [tensor])
@@ -220,19 +220,15 @@ class Taps:
     def _observe(self, step: Step, body: Scope, scope: Scope, spelling: Spelling, is_head: bool) -> list[Any]:
         """The step's tap, after any node that the tap needs."""
         name = spelling.node(f"{step.name}/tensordbg_tap")
-        # A variable may not have been given a value yet, and reading it then is an error.
-        is_variable = not ops.writes_variable(step.op)
         slots = [
-            slot
-            for slot, dtype in enumerate(step.dtypes)
-            if _is_readable(dtype)
-            and not (is_handle(dtype) and is_variable)
-            and spelling.is_available((step.name, slot))
+            n
+            for n, dtype in enumerate(step.dtypes)
+            if is_read(step, dtype) and spelling.is_available((step.name, n))
         ]
         inputs = [spelling.tensor((step.name, slot)) for slot in slots]
         types, specs, before = [step.dtypes[slot] for slot in slots], step.node.outputs, []
         after_step, written = f"^{spelling.node(step.name)}", body.written(step)
-        if written and not step.dtypes and _is_readable(dtype := dtypes.as_dtype(step.variable_type)):
+        if written and not step.dtypes and is_readable(dtype := dtypes.as_dtype(step.variable_type)):
             # A write has no output, so the variable's new value is shown as one.
             read = node_def_pb2.NodeDef(name=f"{name}/read", op="ReadVariableOp")
             read.input.extend([spelling.tensor(step.inputs[0]), after_step])
@@ -249,13 +245,13 @@ class Taps:
         def on_outputs(progress: Progress, values: list[Any]) -> None:
             activation = progress.begin(scope) if is_head else progress.activations[scope]
             given = dict(zip(slots, values, strict=True))
-            outputs = [_tensor(f"{step.node.name}:{i}", spec, given.get(i)) for i, spec in enumerate(specs)]
+            outputs = [tensor_of(f"{step.node.name}:{i}", spec, given.get(i)) for i, spec in enumerate(specs)]
             for position in passed:
                 outputs[slots[position]].is_fixed = False
             is_merge = step.op in ops.MERGES and 1 in given
             operands = progress.inputs(body, [step.inputs[int(given[1])]] if is_merge else step.inputs)
             if step.op in ops.IDENTITIES and operands and not progress.has_written:
-                _show_as_variable(operands[0], outputs[0])
+                show_as_variable(operands[0], outputs[0])
             progress.has_written |= bool(written)
             progress.tensors.update(((body, (step.name, i)), tensor) for i, tensor in enumerate(outputs))
             progress.report(
@@ -305,19 +301,26 @@ def _alive_after(tap: str, spelling: Spelling) -> list[Any]:
     return [trigger, token, merge]
 
 
-def _show_as_variable(source: Tensor, read: Tensor) -> None:
+def show_as_variable(source: Tensor, read: Tensor) -> None:
     """A variable's own tap cannot read it, since it may have no value yet."""
     if source.value is None and source.producer and source.producer.node.op == "VariableV2":
         source.value = read.value
 
 
-def _is_readable(dtype: Any) -> bool:
+def is_readable(dtype: Any) -> bool:
     return not ops.is_opaque(dtype.base_dtype) and not dtype.is_quantized
 
 
-def _tensor(name: str, spec: Spec, value: Any) -> Tensor:
+def is_read(step: Step, dtype: Any) -> bool:
+    """A variable may not have been given a value yet, and reading it then is an error."""
+    return is_readable(dtype) and (ops.writes_variable(step.op) or not is_handle(dtype))
+
+
+def tensor_of(name: str, spec: Spec, value: Any, copy: bool = True) -> Tensor:
+    """A tap's array shares its memory with the executor, and a variable's is written in place."""
     if value is None:
         return Tensor(name, spec, absence="opaque")
-    # The array shares its memory with the executor, and a variable's is written in place.
-    array = np.array(value, dtype=object if spec.dtype == "string" else None)
-    return Tensor(name, Spec(spec.dtype, array.shape), array, is_fixed=True)
+    array = (np.array if copy else np.asarray)(value, dtype=object if spec.dtype == "string" else None)
+    return Tensor(
+        name, spec if spec.shape == array.shape else Spec(spec.dtype, array.shape), array, is_fixed=True
+    )
