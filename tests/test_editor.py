@@ -211,6 +211,8 @@ def test_commands_in_the_debug_console_and_set_value(tmp_path, sample):
         expect(page.locator(".debug-pane", has_text="Call Stack")).to_contain_text(
             "Paused after run 2 (changed)"
         )
+        expect(window.line("sse = ").first).to_contain_text("338.17")
+        expect(console.locator(".monaco-editor.focused")).to_be_visible()
         enter("lt -n s[su]")
         expect(console).to_contain_text("2 tensors in run 2")
         page.keyboard.type("pt y_h")

@@ -159,8 +159,8 @@ def test_a_kept_run_has_each_value_as_it_was_and_changes_nothing(is_resource, wr
                 print(error.node_def.name)
     """)
     ask = Terminal(python, script)
-    ask("run -t 3")
-    values = [ask(f"pt {name}").split("\n")[0].partition("] ")[2] for name in ("before", "first", "second")]
+    writes = column(ask("run -t 3 --op_type_filter AssignAdd|Reshape"), "tensor")[1:]
+    values = [ask(f"pt {name}").split("\n")[0].partition("] ")[2] for name in ["before", *writes]]
     assert values == ["[[12.0], [13.0]]", "[13.0, 14.0]", "[23.0, 24.0]"]
     ask("run -f has_inf_or_nan")
     ask.close()

@@ -59,7 +59,7 @@ def test_in_a_pseudo_terminal(write, python):
     type_("lt\r", "paged 20")
     type_("pt 19/add\t", "m:0")
     terminal.send("[0]\r")
-    terminal.expect_exact("\x1b[36m19/addmm:0[0]\x1b[0m  f32[] ")
+    terminal.expect_exact("\x1b[36m19/addmm:0[0]\x1b[0m  f32[2] ")
     type_("half typed\x03", "tensordbg>")
     terminal.send("continue\r")
     terminal.expect_exact("continue")
@@ -181,3 +181,26 @@ def test_what_cannot_start_or_has_no_run(write, python):
     assert done.stdout == "plain\ntensordbg: The script made no run, so the prompt did not open.\n"
     broken = run("--python", python, write("def f(:").path, cwd=script.path.parent)
     assert (broken.returncode, broken.stderr.splitlines()[-1]) == (1, "SyntaxError: invalid syntax")
+
+
+def test_eager_ops_between_compiled_runs_and_a_long_scan(write, python):
+    script = write("""
+        import jax
+        import jax.numpy as jnp
+
+        @jax.jit
+        def shrink(x):
+            return jax.lax.scan(lambda h, _: (h, None), x - 1, length=2000)[0]
+
+        x = jnp.array(4.5)
+        for step in range(9):
+            x = shrink(x * 1)
+            print(step, jnp.log(x))
+    """)
+    ask = Terminal(python, script)
+    assert "Cannot" not in ask("run")
+    assert "\nRun 3: shrink, about to begin\n1 argument\n  x  f32[] 2.5" in ask("run -n")
+    found = ask("run -f has_inf_or_nan")
+    assert ("\n4 nan\nPaused after" in found, column(found, "tensor")) == (True, ["log:0"])
+    assert "no tensor passed" not in ask("run -t 50")
+    ask.close()

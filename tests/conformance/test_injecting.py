@@ -1,5 +1,7 @@
 """Replacing a node's output from the editor, and commands among Python in the Debug Console."""
 
+import contextlib
+
 import pytest
 
 from dap_client import Refused
@@ -111,3 +113,32 @@ def test_python_stays_python_and_commands_complete(runtime):
     assert f"eval 1 + `{d.node}:0" in completions("eval 1 + `")
     console("del lt")
     d.finish()
+
+
+def test_scalars_small_integers_and_views_of_a_variable(runtime):
+    script = runtime.script("""
+        v = variable([1.0, 2.0])
+
+        @compiled
+        def f(x):
+            loss = total(x)  # @loss
+            small = cast(x, "uint8")  # @small
+            row = v[...][None]  # @row
+            return loss, small, total(row)
+
+        print(*[np.asarray(each).tolist() for each in f(array([1.0, 2.0]))][:2], np.asarray(v[...]).tolist())
+    """)
+    d = runtime.d
+    d.start(script, *map(runtime.result, ["loss", "small", "row"])).stop()
+    assert d.text("inject $out 9", "repl").endswith("f32[] 9.0 (injected)")
+    assert d.text("pt $out", "repl") == "$out  f32[] 9.0 (injected)"
+    d.go()
+    with pytest.raises(Refused, match="300 does not fit in uint8"):
+        d.text("inject $out [5, 300]", "repl")
+    d.text("inject $out [5, 6]", "repl")
+    assert d.text(f"eval `{d.node}`.astype(float).tolist()", "repl") == "[5.0, 6.0]"
+    d.go()
+    with contextlib.suppress(Refused):
+        d.text("inject $out [[0, 0]]", "repl")
+    d.finish()
+    assert d.printed == "9.0 [5, 6] [1.0, 2.0]\n"

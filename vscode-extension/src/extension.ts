@@ -2,6 +2,7 @@ import * as vscode from "vscode";
 
 import { addNodeBreakpoint, breakOnNode, toggleLines } from "./breakpoints";
 import { configurationProvider, debugFile } from "./configuration";
+import { keepConsoleFocused } from "./console";
 import { readInstallation } from "./installation";
 import { LanguageServer } from "./language";
 import { goToNode, listNodes } from "./pickers";
@@ -27,6 +28,7 @@ export function activate(context: vscode.ExtensionContext): void {
     ...server.activate(),
     ...registerViews(server),
     ...decorateStops(),
+    ...keepConsoleFocused(),
   );
 }
 

@@ -70,12 +70,12 @@ def _show(host: TerminalHost, error: Exception) -> None:
 
 
 def _finish(host: TerminalHost) -> None:
-    order = host.engine.orders.pending
     host.engine.finish()
-    if host.engine.orders.pending and order and order.filter:
+    order = host.engine.orders.pending
+    if order and order.filter:
         host.say(f"The script has ended, and no tensor passed {order.filter}.")
     elif not host.has_paused:
         why = "made no run" if order else "names a wrapper of tfdbg's, and made no run through it"
         host.say(f"The script {why}, so the prompt did not open.")
-    elif host.engine.orders.pending:
+    elif order:
         host.say(f"The script has ended after run {host.engine.last_run}.")

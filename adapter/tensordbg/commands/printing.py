@@ -48,6 +48,10 @@ _PRINTING = (
 def print_tensor(prompt: Prompt, flags: Flags) -> Iterator[Line]:
     """Print a tensor of the run."""
     graph = prompt.graph
+    if word := re.match(r"\$inputs\[\d+\]|\$out", flags.name):
+        return _printed(
+            prompt, word[0], prompt.frame.context.evaluate(word[0]), flags.name[word.end() :], flags
+        )
     name, index = _split_slice(flags.name, lambda name: re.sub(r":\d+$", "", name) in graph.nodes)
     if re.sub(r":\d+$", "", name) not in graph.nodes:
         # Such as a weight, in eager code.
@@ -113,7 +117,7 @@ def feeds(prompt: Prompt) -> Mapping[str, object]:
 )
 def evaluate(prompt: Prompt, flags: Flags) -> Iterator[Line]:
     """Evaluate a NumPy expression. To send it to a file with >, put it in quotes."""
-    context = prompt.frame.context
+    context = dataclasses.replace(prompt.frame.context, names_are_arrays=True)
     result = context.evaluate(flags.expression)
     if context.values.is_tensor_type(type(result)) or isinstance(result, np.generic) or flags.write_path:
         shown = result if context.values.is_tensor_type(type(result)) else np.asarray(result)

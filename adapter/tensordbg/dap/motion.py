@@ -24,6 +24,7 @@ def stopped_event(session: Session, body: Json) -> Json:
 async def move_unasked(session: Session, thread: int, motion: str) -> None:
     """For a command in the console. The editor does not expect the script to go on, so it is told first."""
     session.editor.event("continued", {"threadId": thread, "allThreadsContinued": True})
+    session.editor.event("movedByCommand")
     command = next((command for command, each in _MOTIONS.items() if each == motion), "continue")
     await move(command, session, {"threadId": thread}, motion)
 

@@ -76,6 +76,7 @@ class Engine:
         self.new_graph_number = itertools.count().__next__
         self._run_numbers = itertools.count(1)
         self.last_run = 0
+        self._was_compiled = False
         self._stepping_threads: set[int] = set()
         # An entry for each, since any thread can append and pop safely.
         self._graphs_running: list[None] = []
@@ -183,12 +184,16 @@ class Engine:
         if thread.eager:
             self.stop_guard.call(thread.eager.interrupt)
             if not thread.is_mid_run and thread.pass_ == "forward":
+                if self.orders.pending and self.orders.pending.filter:
+                    # These ops take no number of their own, but a tensor of theirs may pass.
+                    self.stop_guard.call(self.orders.after_run, self.last_run + 1, thread.eager)
                 self.drop_eager_run()
         if self.origins.moments.holds_frames and not thread.eager:
             self.build_guard.call(self.origins.settle, runs_built_graph)
         if self.orders.pending:
             self.before_run(describe)
         self.last_run = number = next(self._run_numbers)
+        self._was_compiled = True
         if self.orders.pending:
             self.rearm()
         return number
@@ -266,7 +271,8 @@ class Engine:
     def eager_run(self) -> EagerWatch:
         """If nothing waits for its nodes, it is only a sketch."""
         thread = self.thread
-        if self.orders.pending and thread.eager is None:
+        # After a compiled run, an op outside a step is most likely on the way to the next one.
+        if self.orders.pending and (self.observer.thread.step or not self._was_compiled):
             self.before_run()
         if not self.needs_eager_nodes:
             return self.observer.sketch(self.last_run + 1)
@@ -282,7 +288,7 @@ class Engine:
 
     def end_eager_run(self) -> None:
         """Call after an optimizer step, or an outermost module call without gradients."""
-        self.last_run = next(self._run_numbers)
+        self.last_run, self._was_compiled = next(self._run_numbers), False
         self.thread.is_mid_run = self.thread.has_written_weights = False
         if watch := self.thread.eager:
             self.stop_guard.call(watch.close)

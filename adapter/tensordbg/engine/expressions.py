@@ -3,6 +3,7 @@
 import ast
 import builtins
 import contextlib
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class Context:
     words_win: bool = False
     # What the user has assigned in the console.
     scratch: dict[str, object] = field(default_factory=dict)
+    # As in tfdbg, a name in backticks is a NumPy array whatever the framework.
+    names_are_arrays: bool = False
 
     @property
     def values(self) -> Values:
@@ -133,7 +136,9 @@ class Context:
         if slot >= count:
             raise IndexError(f"{name} has {count} outputs, so there is no {name}:{slot}.")
         spec = node.outputs[slot] if slot < len(node.outputs) else Spec("?", None)
-        return self.subject.tensor(Symbol(node.key, slot, spec))
+        tensor = self.subject.tensor(Symbol(node.key, slot, spec))
+        array = self.values.dense(tensor) if self.names_are_arrays else None
+        return tensor if array is None else dataclasses.replace(tensor, value=array)
 
     def _attribute(self, owner: object, name: str) -> object:
         """An array's attribute if it has that one, else the symbolic tensor's own."""

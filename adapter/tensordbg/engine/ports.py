@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.graph.node import Symbol
-from tensordbg.graph.run import Tensor
+from tensordbg.graph.run import Execution, Tensor
 from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.view import Spec, TensorView
 
@@ -161,6 +161,10 @@ class Framework(ABC):
 
     def overwrite(self, record: Tensor, elements: Array) -> bool:
         """Writes to the memory of an eager op's output, if it can."""
+        return False
+
+    def is_variables_memory(self, execution: Execution) -> bool:
+        """Whether the node's output may be a variable's own memory, though it takes only a handle."""
         return False
 
     def may_share_memory(self, tensor: Any, other: Any) -> bool:

@@ -107,7 +107,7 @@ class Stop:
             if motion == "back" or not self._move_to_first(earlier, None):
                 self._move_to(nodes[0 if motion == "back" else -1], [])
             return True
-        later = itertools.islice(executions, position + 1, None)
+        later = itertools.islice(executions, position + 1, self.head.index - executions[0].index + 1)
         return self._move_to_first(later, Step(motion, self.cursor))
 
     def _move_to_first(self, executions: Iterable[Execution], step: Step | None) -> bool:

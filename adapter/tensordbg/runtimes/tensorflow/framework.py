@@ -17,7 +17,7 @@ from tensorflow.python.util import nest
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.ports import Compound, Framework, Model
 from tensordbg.graph.node import Symbol
-from tensordbg.graph.run import Tensor
+from tensordbg.graph.run import Execution, Tensor
 from tensordbg.runtimes.tensorflow import ops, records, sessions
 from tensordbg.tensors.device import Library
 from tensordbg.tensors.view import Spec, TensorView, view_of_array, write_through
@@ -117,9 +117,19 @@ class TensorFlow(Framework):
         return tf.constant(elements, tensor.dtype)
 
     def overwrite(self, record: Tensor, elements: Any) -> bool:
-        is_variables = record.producer is not None and ops.reads_variable(record.producer.node.op)
-        is_shown_only = record.producer is not None and bool(record.producer.written)
-        return not (is_variables or is_shown_only) and write_through(self.view(record.value), elements)
+        return write_through(self._own_memory(record.value), elements)
+
+    def is_variables_memory(self, execution: Execution) -> bool:
+        return execution.node.op == "ReadVariableOp" or bool(execution.written)
+
+    def may_share_memory(self, tensor: Any, other: Any) -> bool:
+        if not isinstance(other, tf_ops.EagerTensor) or ops.is_opaque(other.dtype):
+            return super().may_share_memory(tensor, other)
+        return super().may_share_memory(self._own_memory(tensor).elements, self._own_memory(other).elements)
+
+    def _own_memory(self, tensor: Any) -> TensorView:
+        """A scalar is otherwise read as a copy."""
+        return self.view(tf.reshape(tensor, [-1]))
 
     def explain(self, error: BaseException) -> str | None:
         if isinstance(error, RuntimeError) and "not compatible with eager execution" in str(error):
