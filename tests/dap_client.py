@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-PATIENCE = int(os.environ.get("PATIENCE", 120))
+PATIENCE = 120
 # scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
 NEWER_PYTHON = Path(__file__).parent.parent / ".cache" / "newer-python" / "bin" / "python"
 CAPABILITIES = {

@@ -90,9 +90,7 @@ def test_python_stays_python_and_commands_complete(runtime):
             "targets"
         ]
         return [
-            text[: each.get("start", 1) - 1] + each["label"]
-            for each in found
-            if each.get("type") == "keyword"
+            text[: each.get("start", 0)] + each["label"] for each in found if each.get("type") == "keyword"
         ]
 
     assert " in run " in console("lt")

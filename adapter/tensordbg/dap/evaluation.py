@@ -33,7 +33,8 @@ async def completions(session: Session, arguments: Json) -> Json:
         )
         length, words = await session.agent("complete", text=typed, **where)
         units = len(typed[len(typed) - length :].encode("utf-16-le")) // 2
-        start = arguments["column"] - units
+        # From 0, whatever the protocol says: so VS Code reads it, and debugpy writes it.
+        start = arguments["column"] - 1 - units
         ours = [{"label": word, "type": "keyword", "start": start, "length": units} for word in words]
         if ours and len(typed.split()) + typed[-1:].isspace() > 1:
             return {"targets": ours}
