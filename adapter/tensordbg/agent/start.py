@@ -22,7 +22,7 @@ def start(workspace: str | None, command: list[str] | None) -> None:
     engine, service = host.engine, Service(host, pydevd)
 
     def handle(call: Json) -> object:
-        with engine.observer.answering():
+        with engine.observer.index.answering():
             return getattr(service, call.pop("method"))(**call)
 
     pydevd.serve("tensordbg", handle)

@@ -113,7 +113,7 @@ class TerminalHost:
     def _interruptibly(self, work: Callable[[], Reply]) -> Reply:
         self._executing = threading.get_ident()
         try:
-            with self.engine.observer.answering():
+            with self.engine.observer.index.answering():
                 return work()
         finally:
             self._executing = None

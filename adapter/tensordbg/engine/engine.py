@@ -67,7 +67,7 @@ class Engine:
         # Whether any run at all may need its nodes. Hooks check this first.
         self.is_armed = False
         self.needs_eager_nodes = False
-        self.observer = Observer(self, state_folder, launch)
+        self.observer = Observer(self, launch)
         # For a stop, or else only for the source index.
         self.sees_eager_ops = self.observer.is_awake
         self.on_rearm: list[Callable[[], None]] = []

@@ -20,7 +20,7 @@ from tensordbg.store.spill import Spill
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
-    from tensordbg.engine.indexing.observer import Call
+    from tensordbg.engine.indexing.calls import Call
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from tensordbg.tensors.view import Spec
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
-    from tensordbg.engine.indexing.observer import Call
+    from tensordbg.engine.indexing.calls import Call
 
 # After this many nodes in a row that only repeat earlier ones, the script is taken to be in a loop.
 MOST_REPEATS = 5_000

@@ -29,21 +29,27 @@ class Launch:
 
 class Writer:
     def __init__(
-        self, host: Host, positions: Positions, guard: Guard, state_folder: Path, launch: Launch
+        self,
+        host: Host,
+        positions: Positions,
+        guard: Guard,
+        state_folder: Path,
+        launch: Launch,
+        chore: Callable[[], bool],
     ) -> None:
+        """The chore does a little work for the tables, and says whether there is more."""
         self._host = host
         self._positions = positions
         self._guard = guard
         self._state_folder = state_folder
         self._launch = launch
+        self._chore = chore
         self._wanted = threading.Event()
         self._writing = threading.Lock()
         self._has_started = self._has_pruned = False
         # Held while a table is changed or read.
         self.lock = threading.RLock()
         self.tables: dict[str, Table] = {}
-        # Does a little work for the tables, and says whether there is more.
-        self.chore: Callable[[], bool] = bool
 
     def wake(self) -> None:
         if not self._has_started:
@@ -67,8 +73,8 @@ class Writer:
             time.sleep(_PAUSE)
             self._wanted.clear()
             self._guard.call(self.write)
-            if self._guard.call(self.chore):
-                while self._guard.call(self.chore):
+            if self._guard.call(self._chore):
+                while self._guard.call(self._chore):
                     pass
                 self._wanted.set()
 

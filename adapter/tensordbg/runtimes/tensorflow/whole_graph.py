@@ -55,7 +55,7 @@ class WholeGraph:
             fed_names = {name for name, _ in fed}
             running = closure(ends, lambda name: () if name in fed_names else sources(self._steps[name]))
             steps = [step for name, step in self._steps.items() if name in running or name in fed_names]
-            self._observer.measure(self.observation, self._infer(steps, fed))
+            self._observer.index.measure(self.observation, self._infer(steps, fed))
 
     def _infer(self, steps: Sequence[Step], fed: Mapping[Ref, Shape]) -> dict[Node, list[Spec]]:
         definition, names = graph_pb2.GraphDef(versions=self._graph.graph_def_versions), dict[Ref, Ref]()
