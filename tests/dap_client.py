@@ -145,7 +145,7 @@ class Debugger(Client):
         self.python = str(python)
         self.script = self.stopped = self.frames = None
 
-    def launch(self, script, *lines, nodes=(), filters=("uncaught",), **configuration):
+    def launch(self, script, *lines, nodes=(), filters=("uncaught", "nonfinite"), **configuration):
         """Sets the breakpoints and lets the script start."""
         self.script = script
         self.capabilities = self.request("initialize", **CAPABILITIES)

@@ -141,8 +141,15 @@ class Window:
 
     def hover(self, text, indent=0):
         """Over the first word of the line that matches."""
-        self.line(text).hover(position={"x": 14 + 8 * indent, "y": 8})
-        return self.page.locator(".debug-hover-widget")
+        widget = self.page.locator(".debug-hover-widget")
+        # A code lens that arrives meanwhile moves the line away from the pointer.
+        for _ in range(PATIENCE_MS // 3000):
+            self.line(text).hover(position={"x": 14 + 8 * indent, "y": 8})
+            with contextlib.suppress(TimeoutError):
+                widget.wait_for(timeout=3000)
+                break
+            self.page.mouse.move(0, 0)
+        return widget
 
     def screenshot(self, name):
         self.page.screenshot(path=self._home / f"{name}.png")

@@ -1,12 +1,28 @@
 """The command line. Each command imports what it needs, so that `dap` starts quickly."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import tensordbg
+from tensordbg.checks.settings import CHECKS
 
 app = typer.Typer(help=tensordbg.__doc__, no_args_is_help=True, add_completion=False)
+
+_TAKES_SCRIPT = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+_Command = Annotated[
+    list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="What follows the script is its own.")
+]
+_IsModule = Annotated[bool, typer.Option("-m", help="The script is a module's name, as with python -m.")]
+_Python = Annotated[str | None, typer.Option(help="The model's interpreter. Default: python on PATH.")]
+_Checks = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help=f"Switch a check on: {', '.join(CHECKS)}.")
+]
+_NoChecks = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Switch one off. Only nonfinite is on by default.")
+]
+_Ignored = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Silence findings at these nodes.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -40,23 +56,49 @@ def lsp() -> None:
     serve()
 
 
-@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@app.command(context_settings=_TAKES_SCRIPT)
 def run(
-    command: Annotated[
-        list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="What follows the script is its own.")
-    ],
-    module: Annotated[
-        bool, typer.Option("-m", help="The script is a module's name, as with python -m.")
-    ] = False,
-    python: Annotated[
-        str | None, typer.Option(help="The model's interpreter. Default: python on PATH.")
-    ] = None,
+    command: _Command,
+    module: _IsModule = False,
+    python: _Python = None,
+    check: _Checks = None,
+    no_check: _NoChecks = None,
+    ignore: _Ignored = None,
 ) -> None:
     """Debug a script at a prompt, with tfdbg's commands. When piped, they come from standard input."""
-    from tensordbg.terminal.running import CannotStart, debug
+    from tensordbg.terminal.running import debug
+    from tensordbg.terminal.starting import Script
+
+    _exit_with(lambda: debug(Script(command, module, python, check or [], no_check or [], ignore or [])))
+
+
+@app.command(context_settings=_TAKES_SCRIPT)
+def check(
+    command: _Command,
+    module: _IsModule = False,
+    python: _Python = None,
+    check: _Checks = None,
+    no_check: _NoChecks = None,
+    ignore: _Ignored = None,
+    json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the findings there too.")] = None,
+) -> None:
+    """Run a script unattended, and end it at the first finding.
+
+    Exits with 0 if it is clean, 1 for a finding, 2 for a wrong call, and 3 if it failed or went unwatched.
+    """
+    from tensordbg.terminal.checking import check_script
+    from tensordbg.terminal.starting import Script
+
+    _exit_with(
+        lambda: check_script(Script(command, module, python, check or [], no_check or [], ignore or []), json)
+    )
+
+
+def _exit_with(work: Callable[[], int]) -> None:
+    from tensordbg.terminal.starting import CannotStart
 
     try:
-        raise typer.Exit(debug(command, module, python))
+        raise typer.Exit(work())
     except CannotStart as problem:
         typer.echo(problem, err=True)
         raise typer.Exit(2) from None
@@ -83,11 +125,7 @@ def install_extension(
 
 
 @app.command()
-def doctor(
-    python: Annotated[
-        str | None, typer.Option(help="The model's interpreter. Default: python on PATH.")
-    ] = None,
-) -> None:
+def doctor(python: _Python = None) -> None:
     """Explain the set-up. Exits with 1 if something needs mending."""
     from tensordbg.environment.doctor import examine
 

@@ -33,7 +33,14 @@ def status_of(point: Breakpoint) -> Json:
 
 def stop_details(stop: Stop) -> Json:
     hits = [point.id for point, _ in stop.hits]
-    return {"isNode": True, "reason": stop.reason, "description": stop.description, "hitBreakpointIds": hits}
+    details = {
+        "isNode": True,
+        "reason": stop.reason,
+        "description": stop.description,
+        "hitBreakpointIds": hits,
+    }
+    finding = stop.finding
+    return details | ({"finding": {"check": finding.check, "message": finding.message}} if finding else {})
 
 
 class DebugpyHost:
@@ -137,7 +144,7 @@ class DebugpyHost:
         return {} if is_wanted and generated and frame.f_lineno in generated.stopping_lines() else None
 
     def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
-        advice, stop = stop_for(self.engine, error, frame), self.engine.thread.stop
+        advice, stop = stop_for(self.engine, error, frame, is_uncaught), self.engine.thread.stop
         if is_uncaught and not stop and not self.stops_on_uncaught:
             self._pydevd.set_step_state()
             return None

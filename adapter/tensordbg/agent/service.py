@@ -8,6 +8,7 @@ from types import FrameType
 
 from tensordbg.agent.host import DebugpyHost, status_of, stop_details
 from tensordbg.agent.pydevd_link import Json, Pydevd
+from tensordbg.checks.settings import Settings
 from tensordbg.engine import inline, presentation, syntax
 from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpoint, NameBreakpoint
 from tensordbg.engine.expressions import Context
@@ -53,6 +54,10 @@ class Service:
 
     def stop_on_uncaught(self, is_on: bool) -> None:
         self._host.stops_on_uncaught = is_on
+
+    def set_checks(self, script: str, on: list[str], off: list[str], ignored: list[str]) -> None:
+        self._engine.checks.script = script
+        self._engine.checks.configure(Settings.choose(on, off, ignored))
 
     def original_positions(self, positions: list[tuple[str, int]]) -> list[Json | None]:
         """For each file and line in generated code, where it is in the user's."""

@@ -10,24 +10,20 @@ from collections.abc import Callable
 from multiprocessing.connection import Client
 from pathlib import Path
 from types import FrameType
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
-import tensordbg
 from tensordbg.agent import link
+from tensordbg.agent.plain_host import PlainHost
 from tensordbg.commands.completion import complete
 from tensordbg.commands.interpreter import Interpreter
 from tensordbg.commands.live import LiveSession
 from tensordbg.commands.session import Reply
-from tensordbg.engine.breakpoints import Breakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.stepping import Motion, Step
 
-T = TypeVar("T")
-_OWN_FOLDER = os.path.join(os.path.dirname(tensordbg.__file__), "")
 
-
-class TerminalHost:
+class TerminalHost(PlainHost):
     def __init__(self, address: str, state_folder: Path, launch: Launch) -> None:
         self._connection = Client(address)
         self._requests: queue.SimpleQueue[link.Message] = queue.SimpleQueue()
@@ -52,9 +48,6 @@ class TerminalHost:
             finally:
                 self._is_paused = False
 
-    def pause_at_next_line(self) -> None:
-        """There are no Python steps here."""
-
     def say(self, text: str) -> None:
         self._send(
             lines=[
@@ -64,34 +57,6 @@ class TerminalHost:
 
     def log(self, text: str) -> None:
         self._send(lines=[[(text, "")]])
-
-    def breakpoint_changed(self, point: Breakpoint) -> None:
-        """`break` lists them when asked."""
-
-    def line_is_graph_code(self) -> None:
-        """No line is passed over, since Python never stops at one."""
-
-    def run_is_starting(self) -> None:
-        """As for `line_is_graph_code`."""
-
-    def code_was_generated(self, path: str) -> None:
-        """As for `line_is_graph_code`."""
-
-    def is_user_file(self, path: str) -> bool:
-        return not {"site-packages", "dist-packages"} & set(Path(path).parts)
-
-    def is_project_file(self, path: str) -> bool:
-        """Asked only to tell a Python function's name from a node's, and here each name is a node's."""
-        return False
-
-    def is_own_file(self, path: str) -> bool:
-        return path.startswith(_OWN_FOLDER)
-
-    def untraced(self, work: Callable[..., T], *args: object) -> T:
-        return work(*args)
-
-    def spawn(self, work: Callable[[], None]) -> None:
-        threading.Thread(target=work, name="tensordbg", daemon=True).start()
 
     def _serve(self) -> Motion:
         interpreter = self._interpreter

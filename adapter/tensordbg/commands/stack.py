@@ -35,6 +35,8 @@ def down(prompt: Prompt, flags: Flags) -> Iterator[Line]:
 def position(prompt: Prompt) -> Iterator[Line]:
     stop = prompt.session.stop
     yield line(stop.description if stop else "Paused in Python", "heading")
+    if stop and stop.finding and stop.is_at_culprit:
+        yield line(stop.finding.message, "mark")
     yield from _described(prompt) if prompt.session.stack() else ()
     for tensor in stop.cursor.outputs[:_MOST_OUTPUTS] if stop else ():
         yield [(tensor.name, "name"), (f"  {summary(prompt.session.values.view(tensor))}", "")]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from tensordbg.checks.settings import CHECKS
+from tensordbg.dap import launch
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 from tensordbg.engine.listing import SUFFIX
@@ -59,12 +61,14 @@ async def set_data_breakpoints(session: Session, arguments: Json) -> Json:
 
 
 async def set_exception_breakpoints(session: Session, arguments: Json) -> Json:
-    if not session.has_agent or arguments.get("exceptionOptions"):
-        return await session.debugpy.request("setExceptionBreakpoints", arguments)
-    filters = arguments["filters"]
+    filters = [name for name in arguments["filters"] if name not in CHECKS]
     async with session.configuring:
-        await session.agent("stop_on_uncaught", is_on="uncaught" in filters)
-        return await session.debugpy.request("setExceptionBreakpoints", {"filters": [*filters, "uncaught"]})
+        if session.has_agent:
+            await launch.set_checks(session, arguments["filters"])
+        if session.has_agent and not arguments.get("exceptionOptions"):
+            await session.agent("stop_on_uncaught", is_on="uncaught" in filters)
+            filters.append("uncaught")
+        return await session.debugpy.request("setExceptionBreakpoints", arguments | {"filters": filters})
 
 
 async def breakpoint_locations(session: Session, arguments: Json) -> Json:

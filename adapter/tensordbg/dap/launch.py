@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 
+from tensordbg.checks.settings import CHECKS, Settings, UnknownCheck
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 from tensordbg.environment import interpreter, loading
 
+_CHECK_KEYS = ("check", "noCheck", "ignore")
 _CAPABILITIES = {
     "supportsStepBack": True,
     "supportsDataBreakpoints": True,
@@ -16,13 +19,23 @@ _CAPABILITIES = {
 
 
 async def initialize(session: Session, arguments: Json) -> Json:
-    return await session.debugpy.request("initialize", arguments) | _CAPABILITIES
+    theirs = await session.debugpy.request("initialize", arguments)
+    checks = [
+        {"filter": name, "label": check.label, "description": check.description, "default": check.is_default}
+        for name, check in CHECKS.items()
+    ]
+    return (
+        theirs
+        | _CAPABILITIES
+        | {"exceptionBreakpointFilters": [*theirs["exceptionBreakpointFilters"], *checks]}
+    )
 
 
 async def launch(session: Session, arguments: Json) -> Json:
     try:
+        Settings.choose(*(_names(arguments, key) for key in _CHECK_KEYS))
         python = await asyncio.to_thread(_checked_python, arguments)
-    except (interpreter.Unusable, FileNotFoundError) as problem:
+    except (interpreter.Unusable, FileNotFoundError, UnknownCheck) as problem:
         raise Refusal(str(problem)) from None
     given = {key: value for key, value in arguments.items() if key != "pythonPath"}
     # A child that debugpy has attached to waits until the editor attaches too.
@@ -47,6 +60,20 @@ async def load_agent(session: Session) -> None:
         session.has_agent = True
     except Refusal as failure:
         session.say(f"Only Python can be debugged, not graphs: {str(failure).strip().splitlines()[-1]}")
+
+
+async def set_checks(session: Session, filters: Collection[str]) -> None:
+    """Those that are ticked in the editor, and then what the launch adds and takes away."""
+    on, off, ignored = (_names(session.launch, key) for key in _CHECK_KEYS)
+    on += [name for name in CHECKS if name in filters]
+    await session.agent("set_checks", script=_command(session.launch)[0], on=on, off=off, ignored=ignored)
+
+
+def _names(launch: Json, key: str) -> list[str]:
+    names = launch.get(key) or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise Refusal(f'"{key}" has to be a list of strings.')
+    return list(names)
 
 
 def _command(launch: Json) -> list[str]:

@@ -30,6 +30,8 @@ async def scopes(session: Session, arguments: Json) -> Json:
 
 
 async def exception_info(session: Session, arguments: Json) -> Json:
+    if finding := session.stops.get(arguments["threadId"], {}).get("finding"):
+        return {"exceptionId": finding["check"], "description": finding["message"], "breakMode": "always"}
     info = await session.debugpy.request("exceptionInfo", arguments)
     if advice := session.stops.get(arguments["threadId"], {}).get("advice"):
         info["description"] = f"{info.get('description', '')}\n\n{advice}"

@@ -11,6 +11,7 @@ from types import FrameType
 
 from tensordbg.engine import arguments
 from tensordbg.engine.armed import Armed, Target
+from tensordbg.engine.checking.checker import Checker
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
 from tensordbg.engine.frameworks import Frameworks
@@ -67,6 +68,7 @@ class Engine:
         # Whether any run at all may need its nodes. Hooks check this first.
         self.is_armed = False
         self.needs_eager_nodes = False
+        self.checks = Checker(self)
         self.observer = Observer(self, launch)
         # For a stop, or else only for the source index.
         self.sees_eager_ops = self.observer.is_awake
@@ -95,11 +97,13 @@ class Engine:
         if self.orders.pending and self.thread.eager:
             self.end_eager_run()
         self.stop_guard.call(self.armed.report_unmatched)
+        self.checks.finish()
         self.observer.close()
 
     def switch_off(self) -> None:
         """For a forked child, which has our hooks but no debugger."""
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
+        self.checks.switch_off()
         self.rearm()
 
     @contextlib.contextmanager
@@ -220,6 +224,7 @@ class Engine:
         """The choice of gear: whether this run has to go node by node."""
         return (
             self.wants_every_node(self.last_run)
+            or self.checks.by_node.needs(program)
             or bool(self.armed.targets(program))
             or any(may_write(point.variable) for point in self.armed.by_data)
         )
@@ -231,6 +236,7 @@ class Engine:
 
     def end_run(self, watch: Watch) -> None:
         """Call when a watched run has succeeded."""
+        self.checks.by_node.after_run(watch)
         if not self.stop_guard.call(self.orders.after_run, watch.run.number, watch):
             self.end_step(watch)
         watch.retention.release()
@@ -315,7 +321,10 @@ class Engine:
     def stop_at(
         self, watch: Watch, execution: Execution, hits: Sequence[Target], order: Order | None = None
     ) -> None:
-        self.thread.stop = Stop(watch, execution, execution, self.user_frames(), hits, order=order)
+        self.pause(Stop(watch, execution, execution, self.user_frames(), hits, order=order))
+
+    def pause(self, stop: Stop) -> None:
+        self.thread.stop = stop
         self.thread.step = self.orders.pending = None
         try:
             self.host.pause()
@@ -327,14 +336,14 @@ class Engine:
         """At a node stop. True if the stop has only moved, and the thread is to stay paused."""
         thread, stop = self.thread, self.thread.stop
         assert stop
-        if motion == "run":
+        if motion == "run" or (motion == "continue" and stop.is_over):
             return False
         if stop.move(motion):
             return True
         is_endless = stop.watch is thread.eager and not thread.is_mid_run and thread.pass_ == "forward"
         if stop.order:
             thread.step = Step(motion) if motion in ("into", "over") else None
-        elif motion == "out" and is_endless:
+        elif stop.is_over or (motion == "out" and is_endless):
             self.host.pause_at_next_line()
         elif motion != "continue" and not stop.error:
             thread.step = Step(motion, stop.cursor)
@@ -367,7 +376,7 @@ class Engine:
     def rearm(self) -> None:
         is_on, is_stepping = (
             not self.stop_guard.broken,
-            bool(self._stepping_threads or self._graphs_running),
+            bool(self._stepping_threads or self._graphs_running or self.checks.by_node.is_on),
         )
         self.is_armed = is_on and (is_stepping or bool(self.armed.all or self.orders.pending))
         self.needs_eager_nodes = is_on and (

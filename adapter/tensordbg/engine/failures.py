@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import FrameType
 
+from tensordbg.checks.finding import Finding
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
 from tensordbg.engine.stop import Stop
@@ -30,6 +31,8 @@ class Failure(Attachment):
     execution: Execution
     # What the user should know about the values that are shown.
     remark: str = ""
+    # If an earlier node is the cause.
+    finding: Finding | None = None
 
     def attach(self, error: BaseException) -> None:
         """The failure, with its run's values, lives as long as the exception does."""
@@ -51,22 +54,39 @@ def failure_while_building(
     return Failure(watch, watch.record_failure(Node(failed), activation, operands), remark)
 
 
-def stop_for(engine: Engine, error: BaseException, frame: FrameType | None) -> str:
+def stop_for(engine: Engine, error: BaseException, frame: FrameType | None, is_uncaught: bool) -> str:
     """Makes the failed node this thread's stop, if a node has failed. Returns advice."""
-    failure = failure_of(error)
+    failure, engine.checks.has_failed = failure_of(error), engine.checks.has_failed or is_uncaught
     for framework in engine.frameworks if failure is None else ():
         if failure := engine.post_mortem_guard.call(framework.post_mortem, error):
             failure.attach(error)
             break
     advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
-    if failure:
+    if failure and engine.checks.admits(finding := failure.finding or _as_finding(failure, error)):
+        if is_uncaught:
+            engine.checks.note(finding, failure.watch.run.number)
         raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
         live = engine.user_frames([*raised_in, *running_frames(frame)])
-        engine.thread.stop = Stop(failure.watch, failure.execution, failure.execution, live, error=error)
+        engine.thread.stop = Stop(
+            failure.watch,
+            failure.watch.run.executions[-1] if failure.finding else failure.execution,
+            failure.execution,
+            live,
+            error=error,
+            finding=failure.finding,
+            is_over=bool(failure.finding),
+        )
         advice += filter(None, [failure.remark])
     for text in advice:
         engine.say_once(text)
     return "\n".join(advice)
+
+
+def _as_finding(failure: Failure, error: BaseException) -> Finding:
+    gist = next(filter(None, str(error).rpartition("}}")[2].strip().split("\n")), "").rstrip(".")
+    return Finding(
+        "error", failure.execution, f"{failure.execution.node.op} raised {type(error).__name__}: {gist}"
+    )
 
 
 def failure_of(error: BaseException) -> Failure | None:

@@ -50,6 +50,8 @@ class Viewpoint:
     def forward(self) -> Execution | None:
         """The execution of which ours computes a gradient, if it is certain which that is."""
         gradient = self.execution
+        if gradient.forward:
+            return gradient.forward
         forward = gradient.node.origin.forward
         candidates = list(self.at(gradient).executions(forward.key)) if forward else []
         candidates = [each for each in candidates if each.index < gradient.index]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from tensordbg.checks.finding import Finding
 from tensordbg.engine import lineage, triggers
 from tensordbg.engine.armed import Target
 from tensordbg.engine.breakpoints import DataBreakpoint, NameBreakpoint
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from tensordbg.engine.orders import Order
 
 MOST_PRODUCERS = 5
+# At each end of the path from a culprit to the harm.
+MOST_FOLLOWERS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,9 @@ class Stop:
     error: BaseException | None = None
     # The run is over, and this is why it stops there.
     order: "Order | None" = None
+    finding: Finding | None = None
+    # It shows nodes that the script has long left behind.
+    is_over: bool = False
     _frames: list[Frame] = field(default_factory=list)
 
     @property
@@ -68,8 +74,12 @@ class Stop:
         return Viewpoint(self.watch.run, self.cursor, self.cursor.index)
 
     @property
+    def is_at_culprit(self) -> bool:
+        return self.finding is not None and self.cursor is self.finding.culprit
+
+    @property
     def reason(self) -> str:
-        if self.error and self.cursor is self.head:
+        if self.is_at_culprit or (self.error and self.cursor is self.head):
             return "exception"
         if not self.hits:
             return "step"
@@ -78,6 +88,8 @@ class Stop:
 
     @property
     def description(self) -> str:
+        if self.finding and self.is_at_culprit:
+            return f"{self.finding.check} at {self.cursor.node.name} in run {self.watch.run.number}"
         verb = "Failed at" if self.reason == "exception" else "Paused at"
         behind = self.head.index - self.cursor.index
         past = f", {behind} back" if behind else ""
@@ -95,7 +107,10 @@ class Stop:
         return self._frames
 
     def context(self, frame: Frame) -> Context:
-        return self.watch.context(self.viewpoint.at(frame.execution), frame.place, self.live)
+        execution, viewpoint = frame.execution, self.viewpoint.at(frame.execution)
+        if self.finding and execution in self.finding.path:
+            viewpoint = Viewpoint(execution.run or self.watch.run, execution, execution.index)
+        return self.watch.context(viewpoint, frame.place, self.live)
 
     def move(self, motion: Motion) -> bool:
         """Moves within what has already run. False if the script itself has to go on."""
@@ -114,7 +129,7 @@ class Stop:
         for execution in executions:
             hits = [t for t in self.watch.targets(execution) if self._would_stop(t, execution)]
             is_last = (
-                (self.error is not None or self.order is not None)
+                (self.error is not None or self.order is not None or self.is_over)
                 and execution is self.head
                 and step is not None
             )
@@ -145,6 +160,13 @@ class Stop:
         if origin.forward:
             forward = self.viewpoint.forward() or _stand_in(execution)
             yield Frame(f"forward: {_title(forward)}", forward.node.site, forward)
+        if self.finding and self.finding.path and self.is_at_culprit:
+            path = self.finding.path
+            shown = (
+                path if len(path) <= 2 * MOST_FOLLOWERS else [*path[:MOST_FOLLOWERS], *path[-MOST_FOLLOWERS:]]
+            )
+            yield from (Frame(f"→ {_title(each)}", each.node.site, each) for each in shown)
+            return
         is_bad = Values(self.watch.engine.frameworks, self.viewpoint).is_bad
         # Any of its inputs may be why a node failed.
         makers = lineage.makers(execution) if self.reason == "exception" else []

@@ -11,7 +11,7 @@ from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_COMPUTED, Tensor
 from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.statistics import has_nonfinite
-from tensordbg.tensors.view import TensorView, is_array_type, view_of_array
+from tensordbg.tensors.view import Spec, TensorView, is_array_type, view_of_array
 
 
 class NoValue(LookupError):
@@ -94,6 +94,10 @@ class Values:
         view = self.view(tensor)
         array = None if view.elements is None or view.parts else np.asarray(view.elements)
         return None if array is None or array.dtype == object else array
+
+    def elements(self, value: object) -> Array | None:
+        """Of a record, an array or a framework's tensor."""
+        return self.dense(value if isinstance(value, Tensor) else Tensor("", Spec("", None), value))
 
     def is_bad(self, tensor: Tensor) -> bool:
         elements = self.view(tensor).elements

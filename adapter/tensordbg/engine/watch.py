@@ -36,6 +36,8 @@ class Watch:
         # Breakpoint ids with the indices of the executions at which they stopped.
         self.stopped_at: set[tuple[int, int]] = set()
         self.seconds: float | None = None
+        # It repeats a run that is over, and stops nowhere.
+        self.is_replay = False
         engine.orders.prepare(self)
 
     def timed(self, compute: Callable[[], T], wait: Callable[[T], object] = id) -> T:
@@ -79,6 +81,10 @@ class Watch:
     ) -> None:
         """Call just after the node has run, before anything uses its result."""
         execution = self.record(node, activation, inputs, outputs, written)
+        if self.is_replay:
+            return
+        if self.engine.checks.by_node.is_on:
+            self.engine.checks.by_node.after_node(self, execution)
         self.engine.stop_guard.call(self._consider, execution)
 
     def record_failure(self, node: Node, activation: Activation, inputs: Sequence[Tensor]) -> Execution:
@@ -93,7 +99,11 @@ class Watch:
         """Whether its nodes may be recorded after they have all run."""
         armed = self.engine.armed
         return not (
-            self.engine.thread.step or self.run.is_profiled or armed.by_data or armed.targets(self.program)
+            self.engine.checks.by_node.is_on
+            or self.engine.thread.step
+            or self.run.is_profiled
+            or armed.by_data
+            or armed.targets(self.program)
         )
 
     def is_wanted_from(self, nodes: Container[Node]) -> bool:
@@ -101,7 +111,7 @@ class Watch:
         armed = self.engine.armed
         return (
             self.engine.wants_every_node(self.run.number)
-            or bool(armed.by_data or self.run.injected)
+            or bool(armed.by_data or self.run.injected or self.is_replay or self.engine.checks.by_node.is_on)
             or any(node in nodes for node in reversed(armed.targets(self.program)))
         )
 

@@ -1,6 +1,6 @@
 """One operation of a graph, apart from any run of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -76,6 +76,9 @@ class Node:
     callees: tuple[Callee, ...] = ()
     # Of an eager node that has run: nodes of different rounds may be the same node run again.
     round: object = None
+    # For the checks, from its inputs' values: its outputs, with no effect; and the indices that it uses.
+    compute: Callable[[Sequence[Any]], Sequence[Any]] | None = None
+    lookups: Callable[[Sequence[Any]], Iterable[Any]] | None = None
 
     @property
     def key(self) -> NodeKey:
@@ -105,5 +108,7 @@ class Program:
     # Set by the engine: the breakpoints that stop at each node, and when that was worked out.
     targets: dict[Node, list[Any]] = field(default_factory=dict)
     targets_version: int = -1
+    # The checks that have looked at a run of it.
+    checked: frozenset[str] = frozenset()
     # Also set by the engine: for each call of it, where its nodes are in the source index.
     observations: dict[str, Any] = field(default_factory=dict)

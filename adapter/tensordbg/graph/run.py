@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,10 +30,33 @@ class Tensor:
     # The user has replaced its value. A fixed one is only shown: the run does not go on with it.
     is_injected: bool = False
     is_fixed: bool = False
+    # For the checks: whose elements it hands on, and what is to blame for them if that is settled.
+    source: "Source | None" = None
+    verdict: object = None
 
     @property
     def is_kept(self) -> bool:
         return self.value is not None or self.spilled is not None
+
+
+class Source(NamedTuple):
+    """The tensors of which one is a copy, a view, a slice or a stack."""
+
+    tensors: Sequence[Tensor]
+    # From an element's offset to where it may be in them, likeliest first.
+    locate: Callable[[int], Iterable[tuple[Tensor, int]]]
+
+    @staticmethod
+    def copy(tensor: Tensor, start: int = 0) -> "Source":
+        return Source([tensor], lambda offset: [(tensor, start + offset)])
+
+    @staticmethod
+    def stack(rows: Sequence[Tensor], size: int) -> "Source":
+        return Source(rows, lambda offset: [(rows[offset // size], offset % size)])
+
+
+class Unreproduced(Exception):
+    """A compiled run cannot be repeated as it was. The message says why."""
 
 
 class Held(NamedTuple):
@@ -83,6 +106,13 @@ class Execution:
     # When it ended, on the performance counter. In a profiled run, also how long it took.
     time: float = field(default_factory=time.perf_counter)
     seconds: float | None = None
+    # The rest is for the checks. What a forward node set aside for its derivative:
+    factors: tuple[Tensor, ...] = ()
+    # The run, if it was a replay. Otherwise, a gradient's forward node.
+    run: "Run | None" = None
+    forward: "Execution | None" = None
+    # Of a compiled call: gives its outputs their sources. Afterwards, why one may have none.
+    unfold: Callable[[], None] | str | None = None
 
     @property
     def iterations(self) -> list[int]:
@@ -104,6 +134,8 @@ class Run:
     is_profiled: bool = False
     # The names of the tensors that the user has replaced.
     injected: list[str] = field(default_factory=list)
+    # Of a replay: the nodes that have a gradient node in it.
+    differentiated: set[NodeKey] = field(default_factory=set)
 
     @property
     def count(self) -> int:

@@ -21,6 +21,8 @@ class Catalog:
     def __init__(self) -> None:
         self.width: Callable[[str], int] = len
         self.graphs: list[Graph] = []
+        # The folders that may have a state folder.
+        self.roots: set[Path] = set()
         self._loaded: dict[Path, tuple[Stamp, Stamp, Graph | None]] = {}
         # The rest are by canonical path.
         self._by_file: dict[str, list[tuple[Graph, int]]] = {}
@@ -29,12 +31,12 @@ class Catalog:
 
     def scan(self, folders: Iterable[str]) -> bool:
         """Looks in the workspace's folders and above each open file. Whether anything has changed."""
-        roots = {Path(canonical(folder)) for folder in folders}
+        self.roots = roots = {Path(canonical(folder)) for folder in folders}
         roots.update(parent for path in self._open for parent in Path(path).parents)
         before, self._loaded = self._loaded, {}
         for root in roots:
             for path in index_folder.graph_paths(root / STATE_FOLDER):
-                stamp, values_stamp = _stamp(path), _stamp(path.with_suffix(VALUES_SUFFIX))
+                stamp, values_stamp = stamp_of(path), stamp_of(path.with_suffix(VALUES_SUFFIX))
                 old_stamp, old_values_stamp, graph = before.get(path, (None, None, None))
                 if stamp != old_stamp:
                     graph = None
@@ -59,6 +61,10 @@ class Catalog:
             self._open.pop(canonical(path), None)
             self._open |= {} if text is None else {canonical(path): (uri, text)}
 
+    def opened(self, path: str) -> tuple[str, str] | None:
+        """Its URI and text in the editor."""
+        return self._open.get(canonical(path))
+
     def files(self) -> list[tuple[str, bool]]:
         """Each path, and whether it is the user's."""
         return [
@@ -72,7 +78,7 @@ class Catalog:
     def document(self, path: str) -> Document:
         key = canonical(path)
         graphs, opened = self._by_file.get(key, []), self._open.get(key)
-        version = opened or _stamp(Path(path))
+        version = opened or stamp_of(Path(path))
         if key not in self._documents or self._documents[key][0] != version:
             uri, text = opened or (uris.from_fs_path(path) or "", read_text(path) if graphs else "")
             self._documents[key] = (version, Document(uri, text if graphs else "", graphs, self.width))
@@ -98,7 +104,7 @@ def _path_of(uri: str) -> str | None:
     return uris.to_fs_path(uri) if uri.startswith("file:") else None
 
 
-def _stamp(path: Path) -> Stamp:
+def stamp_of(path: Path) -> Stamp:
     with contextlib.suppress(OSError, ValueError):
         status = os.stat(path)
         return status.st_ino, status.st_mtime_ns, status.st_size

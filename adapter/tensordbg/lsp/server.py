@@ -13,6 +13,7 @@ from pygls.lsp.server import LanguageServer
 import tensordbg
 from tensordbg.lsp import hints, hover, navigation
 from tensordbg.lsp.catalog import Catalog
+from tensordbg.lsp.diagnostics import Diagnostics
 from tensordbg.lsp.expressions import expressions_at
 from tensordbg.lsp.tree import Row, Tree, node_row
 
@@ -47,11 +48,17 @@ class Server(LanguageServer):
         super().__init__("tensordbg", tensordbg.__version__, types.TextDocumentSyncKind.Full)
         self.catalog = Catalog()
         self.settings = Settings()
+        self._diagnostics = Diagnostics(self.catalog)
 
     def scan(self) -> None:
         folders = map(uris.to_fs_path, self.workspace.folders or [self.workspace.root_uri or ""])
         if self.catalog.scan(filter(None, folders)):
             self.refresh()
+        self.diagnose()
+
+    def diagnose(self) -> None:
+        for changed in self._diagnostics.changes():
+            self.text_document_publish_diagnostics(changed)
 
     def refresh(self) -> None:
         supported = self.client_capabilities.workspace or types.WorkspaceClientCapabilities()
@@ -105,6 +112,7 @@ def _follow_workspace(server: Server) -> None:
     def change(params: types.DidChangeTextDocumentParams) -> None:
         uri = params.text_document.uri
         server.catalog.set_text(uri, server.workspace.get_text_document(uri).source)
+        server.diagnose()
 
     @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
     def close(params: types.DidCloseTextDocumentParams) -> None:

@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.faults import Guard
 from tensordbg.runtimes.support import SUPPORTED, Support
 
 
@@ -46,7 +47,8 @@ class RuntimeLoader(importlib.abc.MetaPathFinder):
         ready = [entry for entry in self._waiting if entry[1] <= self._imported]
         self._waiting = [entry for entry in self._waiting if entry not in ready]
         for support, _, runtime in ready:
-            self._engine.guard(f"debugging {support.title} graphs").call(self._install, support, runtime)
+            guard = Guard(f"debugging {support.title} graphs", self._engine.checks.cannot_watch)
+            guard.call(self._install, support, runtime)
 
     def _install(self, support: Support, runtime: str) -> None:
         version = str(getattr(sys.modules[support.module], "__version__", "of unknown version"))

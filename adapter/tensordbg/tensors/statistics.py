@@ -1,5 +1,6 @@
 """Exact statistics of an array of any size, in one pass and a few megabytes."""
 
+import cmath
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,6 +53,15 @@ def has_nonfinite(array: Elements) -> bool:
     if isinstance(array, OnDevice):
         return measure(array).finite < array.size
     return not all(np.isfinite(chunk).all() for chunk in _chunks(array))
+
+
+def may_be_nonfinite(array: Array) -> bool:
+    """Several times quicker than `has_nonfinite`, and also true of very large values."""
+    if array.itemsize == 2:
+        # The bits of its exponent are all set.
+        exponent = 0x7C00 if array.dtype.kind == "f" else 0x7F80
+        return bool(array.size and (np.asarray(array).view(np.uint16) & exponent).max() == exponent)
+    return array.itemsize < 2 or not cmath.isfinite(np.vdot(array, array))
 
 
 def measure(array: Elements) -> Statistics:

@@ -1,7 +1,6 @@
 """Starts the script, and passes commands and their output between it and the user."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import sys
@@ -10,32 +9,19 @@ from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 from tensordbg.agent import link
-from tensordbg.environment import interpreter, loading
 from tensordbg.terminal.screen import Screen
+from tensordbg.terminal.starting import Script
 
 _SECONDS_BETWEEN_LOOKS = 0.1
-_WITHOUT_WORKING_DIRECTORY = "import sys; sys.flags.safe_path or sys.path.pop(0)"
 
 
-class CannotStart(Exception):
-    pass
-
-
-def debug(command: list[str], is_module: bool, python: str | None) -> int:
+def debug(script_to_run: Script) -> int:
     """Returns the script's exit code."""
-    if not is_module and not os.path.exists(command[0]):
-        raise CannotStart(f"The script {command[0]} does not exist.")
-    try:
-        path = interpreter.locate(python or interpreter.default())
-        if interpreter.version([path]) < interpreter.OLDEST_PYTHON:
-            raise CannotStart(f"{path} is older than Python 3.11, which tensordbg needs.")
-    except interpreter.Unusable as problem:
-        raise CannotStart(str(problem).replace(' ("python")', "")) from None
     with Listener() as listener:
-        code = loading.code_to_call("tensordbg.agent.terminal_start", listener.address, is_module)
+        command = script_to_run.command("tensordbg.agent.terminal_start", listener.address)
         # Piped input is the commands, and not the script's.
         stdin = None if sys.stdin.isatty() else subprocess.DEVNULL
-        script = subprocess.Popen([path, "-c", _WITHOUT_WORKING_DIRECTORY + code, *command], stdin=stdin)
+        script = subprocess.Popen(command, stdin=stdin)
         # Ctrl-C reaches the script's process too, which knows what to do with it.
         signal.signal(signal.SIGINT, lambda *_: None)
         threading.Thread(target=_knock_at_exit, args=[script, listener.address], daemon=True).start()

@@ -26,10 +26,9 @@ _TRACES = [
     for inner in (inspect.unwrap(outer), *gc.get_referents(outer))
     if inspect.isfunction(inner) and "DynamicJaxprTrace" in inner.__code__.co_names
 ]
+BIND, TRANSPOSE = core.Primitive.bind.__code__, ad.backward_pass3.__code__
 # Beneath these, JAX binds primitives of its own accord.
-_MACHINERY = frozenset(
-    map(id, [*_TRACES, *(f.__code__ for f in (core.Primitive.bind, core.eval_jaxpr, ad.backward_pass3))])
-)
+_MACHINERY = frozenset(map(id, [*_TRACES, BIND, TRANSPOSE, core.eval_jaxpr.__code__]))
 
 
 def is_outside_jax(engine: Engine, frame: FrameType) -> bool:

@@ -16,6 +16,7 @@ from jax._src.lib import _jax
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.site import Role
 from tensordbg.runtimes.jax import eager, ops, programs
+from tensordbg.runtimes.jax.checking.calls import Inspector
 from tensordbg.runtimes.jax.functions import Function
 from tensordbg.runtimes.patching import replaces
 
@@ -30,7 +31,8 @@ class _Thread(threading.local):
 class _Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._thread = _Thread()
+        self.thread = _Thread()
+        self.inspector = Inspector(engine, self._function)
         self.guard = engine.guard("stepping through jax.jit")
         # By the identity of each jaxpr that has been called.
         self.are_runs: dict[int, bool] = {}
@@ -54,18 +56,28 @@ class _Dispatcher:
     def call(self, params: Params, arguments: Sequence[Any], native: Callable[[], Any]) -> tuple[Any, bool]:
         """The results, and whether such a call has to be seen the next time too."""
         engine = self._engine
-        if engine.thread.is_looking or self._thread.is_in_call:
+        if engine.thread.is_looking or self.thread.is_in_call:
             # A call by a watch must not open the fast path for the script's.
             return native(), engine.is_armed or engine.sees_eager_ops
-        self._thread.is_in_call = True
+        checks, is_run = engine.checks, bool(self.guard.call(self.is_run, params))
+        # The fast path has no hook before a call, by which to keep what is donated.
+        donates = checks.is_on and any(params["donated_invars"])
+        copies = checks.guard.call(self.inspector.keep_donated, params, arguments) if donates else None
+        self.thread.is_in_call = True
         try:
-            if self.guard.call(self.is_run, params):
-                return self._call_as_run(params, arguments, native)
-            if engine.sees_eager_ops:
-                return eager.call_as_node(engine, self.guard, params, arguments, native), True
-            return native(), False
+            if is_run:
+                results, is_wanted_again = self._call_as_run(params, arguments, native)
+            elif is_wanted_again := engine.sees_eager_ops:
+                results = eager.call_as_node(engine, self.guard, params, arguments, native)
+            else:
+                results = native()
+            if checks.is_on:
+                checks.guard.call(
+                    self.inspector.after_call, params, arguments, copies or arguments, results, is_run
+                )
+            return results, is_wanted_again or donates
         finally:
-            self._thread.is_in_call = False
+            self.thread.is_in_call = False
 
     def observe(self, name: str, jaxpr: Any) -> None:
         observer = self._engine.observer
@@ -89,6 +101,7 @@ class _Dispatcher:
             results = native()
         else:
             stepped = function.run(watch, arguments, params)
+            engine.checks.by_node.after_run(watch)
             # Before the compiled function, to which the arguments may be donated.
             has_stopped = engine.stop_guard.call(engine.orders.after_run, number, watch)
             results = native() if stepped is None else stepped
@@ -112,7 +125,7 @@ class _Dispatcher:
 
 
 def install(engine: Engine) -> None:
-    dispatcher = _Dispatcher(engine)
+    dispatcher, checks = _Dispatcher(engine), engine.checks
     run_python, run_bound = pjit._run_python_pjit, pjit.jit_p.impl
     # By the identity of each function whose calls are runs: its name, and its jaxpr if it has just one.
     counted: dict[int, tuple[str, Callable[[], Any]]] = {}
@@ -151,21 +164,28 @@ def install(engine: Engine) -> None:
         )
 
     def run_as_primitive(*args: Any, **params: Any) -> Any:
-        if not engine.sees_eager_ops and dispatcher.are_runs.get(id(params["jaxpr"])) is False:
+        is_seen = engine.sees_eager_ops or checks.is_on
+        if not is_seen and dispatcher.are_runs.get(id(params["jaxpr"])) is False:
             return run_bound(*args, **params)
         return dispatcher.call(params, args, functools.partial(run_bound, *args, **params))[0]
 
-    def count_run(function: Any, *_: object) -> None:
-        if (known := counted.get(id(function.__dict__.get("_fun")))) and not engine.thread.is_looking:
+    def after_fast_call(function: Any, args: Any, kwargs: Any, output: Any) -> None:
+        if engine.thread.is_looking:
+            return
+        if known := counted.get(id(function.__dict__.get("_fun"))):
             engine.start_run()
             dispatcher.observe(known[0], known[1]())
+        if checks.is_on and not dispatcher.thread.is_in_call:
+            checks.guard.call(
+                dispatcher.inspector.after_fast_call, function, args, kwargs, output, bool(known)
+            )
 
     def close_fast_paths() -> None:
         if engine.is_armed or engine.sees_eager_ops:
             _jax.PjitFunctionCache.clear_all()
 
     pjit.jit_p.def_impl(run_as_primitive)
-    api._post_hook_state = _PostHook(api._post_hook_state, count_run)
+    api._post_hook_state = _PostHook(api._post_hook_state, after_fast_call)
     engine.on_rearm.append(close_fast_paths)
     _follow_ahead_of_time(dispatcher)
 

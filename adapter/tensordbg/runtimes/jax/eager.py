@@ -14,6 +14,7 @@ from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Origin, Pass
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.jax import aliases, modules, ops, tags
+from tensordbg.runtimes.jax.checking import lookups
 from tensordbg.runtimes.patching import replaces
 
 
@@ -64,6 +65,7 @@ def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt,
         op = call.op if call and count and pass_ != "backward" else op
         attempt = watch.begin(op, capture=capture, scope=_scope() or (call.scope if call else ""))
     attempt.node.attributes = lambda: ops.attributes(equations[-1].params) if len(equations) == 1 else {}
+    attempt.node.lookups = lookups.of_jitted(params)
     if call and pass_ != "backward":
         # The result of a custom derivative's forward function is that of the call around it.
         for each in (call, *call.around):

@@ -20,28 +20,28 @@ class Function:
     def __init__(self, engine: Engine, name: str, jaxpr: Any) -> None:
         self._engine = engine
         self._name = name
-        self._body, self._arguments = programs.Reader(engine).read(jaxpr)
-        leaves = [step.equation for step in self._body.walk() if not step.bodies]
+        self.body, self.arguments = programs.Reader(engine).read(jaxpr)
+        leaves = [step.equation for step in self.body.walk() if not step.bodies]
         # Nothing may happen twice, so with an effect that cannot be left out, the stepped run is the run.
         self._is_shadowed = not any(map(_has_effect, leaves))
         self._writes = any(each.primitive.name in ops.WRITES for each in leaves)
 
     @functools.cached_property
     def program(self) -> Program:
-        bodies = [self._body, *(body for step in self._body.walk() for body in step.bodies)]
+        bodies = [self.body, *(body for step in self.body.walk() for body in step.bodies)]
         nodes = [[step.node for step in body.steps] for body in bodies]
-        nodes[0][:0] = self._arguments
+        nodes[0][:0] = self.arguments
         program = self._engine.program(self._name, [(self._name, each) for each in nodes])
         program.outermost = self.outermost
         return program
 
     @property
     def outermost(self) -> list[Node]:
-        return [*self._arguments, *(step.node for step in self._body.steps)]
+        return [*self.arguments, *(step.node for step in self.body.steps)]
 
     def needs_nodes(self, arguments: Sequence[Any]) -> bool:
         def may_write(variable: object) -> bool:
-            return self._writes and variable in map(ops.variable_of, (*arguments, *self._body.consts))
+            return self._writes and variable in map(ops.variable_of, (*arguments, *self.body.consts))
 
         return self._engine.needs_nodes(self.program, may_write)
 
@@ -50,16 +50,16 @@ class Function:
 
     def details(self, arguments: Sequence[Any]) -> dict[str, object]:
         return {
-            "arguments": {node.name: value for node, value in zip(self._arguments, arguments, strict=True)}
+            "arguments": {node.name: value for node, value in zip(self.arguments, arguments, strict=True)}
         }
 
     def run(self, watch: Watch, arguments: Sequence[Any], params: dict[str, Any]) -> list[Any] | None:
         """None if the run has only been shown, and the compiled function is to give the results."""
         run = functools.partial(
-            Interpreter(watch, self._is_shadowed).run, self._body, self._arguments, arguments
+            Interpreter(watch, self._is_shadowed).run, self.body, self.arguments, arguments
         )
         try:
-            values = self._engine.host.untraced(run) if self._is_shadowed else run()
+            results = self._engine.host.untraced(run) if self._is_shadowed else run()
         except Exception as error:
             if not self._is_shadowed or watch.run.injected:
                 raise
@@ -69,7 +69,7 @@ class Function:
         if self._is_shadowed and not watch.run.injected:
             return None
         with self._engine.looking():
-            return list(map(_placed, values, params["out_shardings"]))
+            return list(map(_placed, (held.value for held in results), params["out_shardings"]))
 
 
 def _has_effect(equation: Any) -> bool:

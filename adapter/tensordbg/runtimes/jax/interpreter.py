@@ -13,7 +13,7 @@ from jax._src import core
 from tensordbg.engine.failures import Failure
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node
-from tensordbg.graph.run import Activation, Held, Tensor
+from tensordbg.graph.run import Activation, Held, Source, Tensor
 from tensordbg.runtimes.jax import ops
 from tensordbg.runtimes.jax.eager import timed
 from tensordbg.runtimes.jax.programs import Body, Step
@@ -70,12 +70,12 @@ class Interpreter:
         self._is_shadow = is_shadow
         self._left_out: list[tuple[Step, list[Any]]] = []
 
-    def run(self, body: Body, nodes: Sequence[Node], values: Sequence[Any]) -> list[Any]:
+    def run(self, body: Body, nodes: Sequence[Node], values: Sequence[Any]) -> list[Held]:
         activation = Activation(body)
         arguments = [_held(f"{node.name}:0", value) for node, value in zip(nodes, values, strict=True)]
         for node, held in zip(nodes, arguments, strict=True):
             self._watch.record(node, activation, (), [held.tensor])
-        return [held.value for held in self._run_body(body, activation, arguments)]
+        return self._run_body(body, activation, arguments)
 
     def _run_body(self, body: Body, activation: Activation, arguments: Sequence[Held]) -> list[Held]:
         frame, jaxpr = _Frame(body, activation), body.jaxpr
@@ -96,8 +96,10 @@ class Interpreter:
         equation, node, activation = step.equation, step.node, frame.activation(step.calls[:-1])
         inputs = list(map(frame.read, equation.invars))
         given = [held.tensor for held in inputs]
+        inner: list[Held] = []
         if self._is_entered(step):
-            values = [held.value for held in self._run_bodies(step, activation, inputs)]
+            inner = self._run_bodies(step, activation, inputs)
+            values = [held.value for held in inner]
         else:
             try:
                 values = self._timed(step, [held.value for held in inputs])
@@ -107,6 +109,8 @@ class Interpreter:
         slots = {slot: number for number, slot in enumerate(step.shown)}
         outputs = [_held(f"{node.name}:{slots.get(slot, 'residual')}", v) for slot, v in enumerate(values)]
         frame.write(equation.outvars, outputs)
+        for held, result in zip(outputs, inner, strict=False):
+            held.tensor.source = Source.copy(result.tensor)
         for variable, held in zip(equation.outvars, outputs, strict=True):
             held.tensor.remark = mapped_remark(frame.result_axes(variable))
         shown, written = [outputs[slot].tensor for slot in step.shown], []
@@ -116,8 +120,10 @@ class Interpreter:
             shown[0].is_fixed = True
             written = [ops.variable_of(inputs[0].value)]
         self._watch.report(node, activation, given, shown, written)
+        execution = self._watch.run.latest[node.key]
+        execution.factors = tuple(held.tensor for slot, held in enumerate(outputs) if slot not in slots)
         for held in outputs:
-            held.tensor.producer = self._watch.run.latest.get(node.key)
+            held.tensor.producer = execution
         if any(held.tensor.is_injected for held in outputs):
             frame.write(equation.outvars, [held.current() for held in outputs])
             self._take_over()
@@ -126,13 +132,13 @@ class Interpreter:
         """The compiled function will not run after all, so what it would have printed is printed now."""
         self._is_shadow = False
         while self._left_out:
-            self._compute(*self._left_out.pop(0))
+            self.compute(*self._left_out.pop(0))
 
     def _timed(self, step: Step, values: list[Any]) -> list[Any]:
         if not self._watch.run.is_profiled:
-            return self._compute(step, values)
+            return self.compute(step, values)
         return timed(
-            self._watch, functools.partial(self._compute, step, values), ops.is_repeatable(step.equation)
+            self._watch, functools.partial(self.compute, step, values), ops.is_repeatable(step.equation)
         )
 
     def _is_entered(self, step: Step) -> bool:
@@ -141,7 +147,7 @@ class Interpreter:
             return self._watch.is_wanted_from({each.node for body in step.bodies for each in body.walk()})
         return bool(step.bodies) and length > 0
 
-    def _compute(self, step: Step, values: list[Any]) -> list[Any]:
+    def compute(self, step: Step, values: list[Any]) -> list[Any]:
         equation = step.equation
         if self._is_shadow and equation.primitive.name in ops.DEBUG_EFFECTS:
             self._left_out.append((step, values))
@@ -151,8 +157,8 @@ class Interpreter:
         # These checks look only at a compiled function's results.
         with self._engine.looking(), jax.debug_nans(False), jax.debug_infs(False):
             if not is_simple and step.compiled is None:
-                step.compiled = jax.jit(functools.partial(_bind, equation))
-            return _bind(equation, *values) if is_simple else step.compiled(*values)
+                step.compiled = jax.jit(functools.partial(ops.bind, equation))
+            return ops.bind(equation, *values) if is_simple else step.compiled(*values)
 
     def _run_bodies(self, step: Step, outer: Activation, inputs: list[Held]) -> list[Held]:
         name = step.equation.primitive.name
@@ -181,20 +187,13 @@ class Interpreter:
         direction = -1 if params["reverse"] else 1
         for index in range(params["length"])[::direction]:
             with self._engine.looking():
-                slices = [
-                    _held(
-                        f"{each.tensor.name}[{index}]",
-                        jax.lax.dynamic_index_in_dim(each.value, index, 0, False),
-                        each,
-                    )
-                    for each in scanned
-                ]
+                slices = [_row(each, index) for each in scanned]
             loop = Activation(step, outer, iteration=index)
             results = self._enter(step, step.bodies[0], loop, [*inputs[:fixed], *carry, *slices])
             carry = results[:carried]
-            rows.append([held.value for held in results[carried:]])
+            rows.append(results[carried:])
         with self._engine.looking():
-            return carry + [_held("", jnp.stack(column)) for column in zip(*rows[::direction], strict=True)]
+            return carry + list(map(_stack, zip(*rows[::direction], strict=True)))
 
     def _while(self, step: Step, outer: Activation, inputs: list[Held]) -> list[Held]:
         (body, test), params = step.bodies, step.equation.params
@@ -219,11 +218,21 @@ class Interpreter:
         """Under `vmap`, the examples that have finished keep their values."""
         with self._engine.looking():
             mask = jax.lax.broadcast_in_dim(going, np.shape(new.value), tuple(range(going.ndim)))
-            return _held(new.tensor.name, jax.lax.select(mask, new.value, old.value), new)
+            merged = _held(new.tensor.name, jax.lax.select(mask, new.value, old.value), new)
+        both = (new.tensor, old.tensor)
+        merged.tensor.source = Source(both, lambda offset: [(each, offset) for each in both])
+        return merged
 
 
-def _bind(equation: Any, *values: Any) -> list[Any]:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        results = primitive.bind(*values, **primitive.get_bind_params(equation.params))
-    return list(results) if primitive.multiple_results else [results]
+def _row(rows: Held, index: int) -> Held:
+    row = _held(
+        f"{rows.tensor.name}[{index}]", jax.lax.dynamic_index_in_dim(rows.value, index, 0, False), rows
+    )
+    row.tensor.source = Source.copy(rows.tensor, index * row.value.size)
+    return row
+
+
+def _stack(rows: Sequence[Held]) -> Held:
+    stack = _held("", jnp.stack([each.value for each in rows]))
+    stack.tensor.source = Source.stack([each.tensor for each in rows], np.size(rows[0].value))
+    return stack

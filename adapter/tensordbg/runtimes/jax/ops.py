@@ -55,6 +55,13 @@ def is_repeatable(equation: Any) -> bool:
     return not (equation.effects or calls_back(equation) or any(equation.params.get("donated_invars", ())))
 
 
+def bind(equation: Any, *values: Any) -> list[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*values, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
+
+
 def op_name(primitive: Any, params: dict[str, Any]) -> str:
     """A function such as `jnp.where` is one node, and goes by its own name."""
     inner = inner_jaxprs(params) if primitive.name in CALLS else []

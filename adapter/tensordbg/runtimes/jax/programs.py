@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from tensordbg.graph.node import Callee, Edge, Node, Origin
 from tensordbg.graph.site import NodeKey, Place, Role
 from tensordbg.runtimes.jax import aliases, ops, tags
 from tensordbg.runtimes.jax.aliases import Alias
+from tensordbg.runtimes.jax.checking import lookups
 from tensordbg.runtimes.jax.tags import Call
 
 _ENTERED = ops.CALLS | {"scan", "while", "cond"}
@@ -41,6 +42,11 @@ class Step:
     @functools.cached_property
     def path(self) -> tuple[Call, ...]:
         return tuple(dict.fromkeys((*(self.caller.path if self.caller else ()), *self.calls)))
+
+    def compute(self, values: Sequence[Any]) -> list[Any]:
+        """What the script gets comes first."""
+        results = ops.bind(self.equation, *values)
+        return [results[n] for n in (*self.shown, *(n for n in range(len(results)) if n not in self.shown))]
 
     def walk(self) -> Iterator["Step"]:
         """In the order in which they finish."""
@@ -114,6 +120,8 @@ class Reader:
             if equation.primitive.name in _ENTERED and any(any(calls_within(each)) for each in inner):
                 node.origin.op = equation.primitive.name
                 step.bodies = [self._body(each, step) for each in inner]
+            elif ops.is_repeatable(equation):
+                node.compute, node.lookups = step.compute, lookups.of_equation(equation)
             body.steps.append(step)
         self._find_results(body, caller.path if caller else ())
         return body

@@ -16,18 +16,22 @@ import torch
 from torch._C._dynamo import eval_frame as frame_hook
 from torch._dynamo import eval_frame, exc, symbolic_convert, types
 
+from tensordbg.checks.harm import Harm
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
 from tensordbg.graph.node import Node
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch import compile_errors, mode, runs, tensors, traces
+from tensordbg.runtimes.pytorch.checking.graphs import CheckedGraph
+from tensordbg.runtimes.pytorch.checking.records import recorder_of
 from tensordbg.runtimes.pytorch.memory import Region, Variable
 from tensordbg.runtimes.pytorch.mode import state
 from tensordbg.store.files import canonical
 
 # These compile what they are given to find what it closes over, without which its gradient would be wrong.
 _ALWAYS_COMPILING = ("torch._higher_order_ops", "torch.nn.attention")
+_RESULT = Harm("result", "what the compiled function returns")
 
 
 class _NodesWanted(BaseException):
@@ -41,6 +45,8 @@ class _Function:
     lines: set[tuple[str, int]] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
     has_optimizer: bool = False
+    # A NaN or Inf of its could not be reproduced, so from then on its Python runs.
+    is_watched_closely: bool = False
     # Data breakpoints' variables that it has written.
     written: list[object] = field(default_factory=list)
     # One for each trace.
@@ -106,7 +112,9 @@ class _Calls:
             (p.variable, p.variable.version) for p in engine.armed.by_data if isinstance(p.variable, Variable)
         ]
         try:
-            if engine.is_armed and self.guard.call(self.needs_nodes, function):
+            if function.is_watched_closely or (
+                engine.is_armed and self.guard.call(self.needs_nodes, function)
+            ):
                 self.enter_graph()
                 engine.note_arguments(original, args, kwargs)
                 result = original(*args, **kwargs)
@@ -124,13 +132,16 @@ class _Calls:
         function.written += written
         if written and not was_stepped:
             self.guard.call(self._report_writes, written)
+        if (recorder := recorder_of(engine)).ledger.entries and engine.checks.is_on:
+            for value in torch.utils._pytree.tree_leaves(result):
+                engine.checks.guard.call(recorder.trail.reaches, value, _RESULT)
         if runs.is_inference() and not runs.progress.is_in_module:
             runs.end_run(engine)
         return result
 
     def needs_nodes(self, function: _Function) -> bool:
         engine = self._engine
-        if engine.wants_every_node(engine.last_run + 1):
+        if engine.wants_every_node(engine.last_run + 1) or engine.checks.by_node.is_on:
             return True
         running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
         for point in engine.armed.by_line:
@@ -147,6 +158,14 @@ class _Calls:
     def note_graph(self, nodes: list[Node]) -> None:
         if self.current.function:
             self.current.function.graphs.append(nodes)
+
+    def checked(self, module: Any, places: Any, compiled: Any) -> Any:
+        function = self.current.function
+        # A lazy graph module is called in another way.
+        if function is None or isinstance(getattr(compiled, "__self__", compiled), torch.fx.GraphModule):
+            return None
+        graph = CheckedGraph(self._engine, recorder_of(self._engine), module, places)
+        return graph.around(compiled, functools.partial(setattr, function, "is_watched_closely", True))
 
     def enter_graph(self) -> None:
         state.is_compiled, state.is_in_graph = False, True
@@ -211,7 +230,7 @@ def install(engine: Engine) -> None:
 
     _follow_traces(engine, calls)
     compile_errors.install(engine)
-    traces.install(engine, calls.note_graph)
+    traces.install(engine, calls.note_graph, calls.checked)
 
 
 def _follow_traces(engine: Engine, calls: _Calls) -> None:

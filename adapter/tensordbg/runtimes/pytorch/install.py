@@ -6,6 +6,7 @@ import torch
 
 from tensordbg.engine.engine import Engine
 from tensordbg.runtimes.pytorch import mode, nodes, runs
+from tensordbg.runtimes.pytorch.checking import cuts, eager, harms, records
 from tensordbg.runtimes.pytorch.framework import PyTorch
 
 
@@ -13,5 +14,8 @@ def install(engine: Engine) -> None:
     engine.positions.hide(os.path.dirname(torch.__file__))
     engine.frameworks.add(PyTorch(engine))
     reporter = nodes.Nodes(engine)
-    mode.install(engine, reporter.run, reporter.sketch)
+    recorder = records.recorder_of(engine)
+    mode.install(engine, reporter.run, eager.new_kernel(engine, recorder, reporter.sketch))
     runs.install(engine, reporter.keep_gradients)
+    harms.install(engine, recorder)
+    cuts.install(engine)

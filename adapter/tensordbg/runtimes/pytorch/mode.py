@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Guard
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.pytorch import memory, ops, sketching, tensors
+from tensordbg.runtimes.pytorch import kernels, memory, ops, tensors
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -26,8 +26,10 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 class State(threading.local):
     # Our mode was on this thread's stack when that was last looked at.
     is_on = False
-    # Likewise, the key of `sketching` was among its keys.
-    is_sketching = False
+    # Likewise, the key of `kernels` was among its keys: for the index, or for the checks.
+    is_sketching = is_checking = False
+    # Within an optimizer's step that the checks take for one node.
+    is_quiet = False
     # The mode whose hook is running, which PyTorch has taken off the stack meanwhile.
     dispatching: "Mode | None" = None
     # Within a call of a compiled function: one that runs compiled, or one that runs for its nodes.
@@ -103,23 +105,27 @@ class _Switch:
     engine: Engine
     mode: Mode
     guard: Guard
-    can_sketch = False
+    has_kernels = was_needed = False
 
 
 def sync() -> None:
     """Call on a thread of the script's."""
     _set(_Switch.engine.needs_eager_nodes and not state.is_compiled)
-    if (is_wanted := is_sketch_wanted()) or state.is_sketching:
-        if not state.is_sketching:
-            state.sequence = torch._C._autograd._get_sequence_nr()
-        state.is_sketching, state.has_been_on = is_wanted, True
-        _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, is_wanted)
+    is_sketching = is_sketch_wanted()
+    is_checking = (
+        _Switch.has_kernels and _Switch.engine.checks.is_on and not (state.is_compiled or state.is_quiet)
+    )
+    if is_sketching and not state.is_sketching:
+        state.sequence = torch._C._autograd._get_sequence_nr()
+    if is_sketching or is_checking or state.has_been_on:
+        state.is_sketching, state.is_checking, state.has_been_on = is_sketching, is_checking, True
+        _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, is_sketching or is_checking)
 
 
 def is_sketch_wanted() -> bool:
     engine = _Switch.engine
     return (
-        _Switch.can_sketch
+        _Switch.has_kernels
         and engine.observer.is_awake
         and not (engine.needs_eager_nodes or state.is_compiled)
     )
@@ -127,7 +133,7 @@ def is_sketch_wanted() -> bool:
 
 def stop_sketching() -> None:
     state.is_sketching = False
-    _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, False)
+    _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, state.is_checking)
 
 
 def _set(is_wanted: bool) -> None:
@@ -146,26 +152,26 @@ def _set(is_wanted: bool) -> None:
     mend_keys()
 
 
-def mend_keys() -> None:
+def mend_keys(is_forced: bool = False) -> None:
     """Call after one of PyTorch's guards has put back the dispatch keys from before a change of modes."""
-    if not state.has_been_on or state.dispatching:
+    if not is_forced and (not state.has_been_on or state.dispatching):
         return
     for key in (_C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot):
         _C._dispatch_tls_set_dispatch_key_included(key, _C._len_torch_dispatch_stack() > 0)
-    _C._dispatch_tls_set_dispatch_key_included(sketching.KEY, state.is_sketching)
+    _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, state.is_sketching or state.is_checking)
 
 
 def _stack() -> list[Any]:
     return [_C._get_dispatch_stack_at(index) for index in range(_C._len_torch_dispatch_stack())]
 
 
-def install(engine: Engine, handle: Handler, sketch: Handler) -> None:
-    _Switch.can_sketch = not engine.observer.guard.broken and sketching.install(engine, sketch)
+def install(engine: Engine, handle: Handler, kernel: Callable[..., Any]) -> None:
+    _Switch.has_kernels = kernels.install(engine, kernel)
     _Switch.engine, _Switch.mode = engine, Mode(handle)
     engine.positions.hooks_under_c.add(Mode.__torch_dispatch__.__code__)
     _Switch.guard = guard = engine.guard("watching PyTorch's ops")
     start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-    leave_inference, to_numpy = torch.inference_mode.__exit__, torch.Tensor.numpy
+    leave_inference = torch.inference_mode.__exit__
 
     @replaces(threading.Thread, "_bootstrap_inner")
     def start_watched(self: threading.Thread) -> None:
@@ -179,11 +185,6 @@ def install(engine: Engine, handle: Handler, sketch: Handler) -> None:
         leave_inference(self, *args)
         mend_keys()
 
-    def share_with_numpy(tensor: Any, **kwargs: Any) -> Any:
-        with tensors.unseen():
-            guard.call(memory.before_write, tensor)
-        return to_numpy(tensor, **kwargs)
-
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
     def sync_main_thread(_: object) -> int:
         # This may interrupt anything, and only putting the mode on is safe everywhere.
@@ -192,12 +193,9 @@ def install(engine: Engine, handle: Handler, sketch: Handler) -> None:
         return 0
 
     def rearm() -> None:
-        is_watched = vars(torch.Tensor).get("numpy") is share_with_numpy
-        if engine.needs_eager_nodes and not is_watched:
-            torch.Tensor.numpy = share_with_numpy
+        if engine.needs_eager_nodes and not _Switch.was_needed:
             ctypes.pythonapi.Py_AddPendingCall(sync_main_thread, None)
-        elif is_watched and not engine.needs_eager_nodes:
-            del torch.Tensor.numpy
+        _Switch.was_needed = engine.needs_eager_nodes
 
     engine.on_rearm.append(rearm)
     engine.on_thread.append(lambda: guard.call(sync))

@@ -4,6 +4,7 @@ Dynamo traces through them. `is_dynamo_compiling` comes first, so that it finds 
 """
 
 import contextlib
+import functools
 import sys
 import threading
 import weakref
@@ -33,9 +34,16 @@ class Progress(threading.local):
     is_in_module = False
     has_backward = False
     has_compiled_call = False
+    # The innermost module that is being called, and the same of those around it.
+    modules: Any = None
+    is_in_optimizer = False
+    # How many of the user's frames there were when the backward pass began.
+    backward_depth = 0
 
 
 progress = Progress()
+# While a check is on: each takes an optimizer, the way to step it, and whether that runs a closure.
+around_steps: list[Callable[[Any, Callable[[], Any], bool], Any]] = []
 # By a module's identity, the shape and type of what it last returned: to explain an error just after.
 last_results: dict[int, tuple[Any, Any] | None] = {}
 
@@ -81,6 +89,7 @@ def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _follow_modules(engine: Engine) -> None:
     call_module, thread, observer = torch.nn.Module.__call__, engine.thread, engine.observer
+    checks = engine.checks
 
     @replaces(torch.nn.Module, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -88,23 +97,28 @@ def _follow_modules(engine: Engine) -> None:
             return call_module(self, *args, **kwargs)
         # As the original does, so that a call has no more frames than before.
         call = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
+        outer = progress.modules
         if progress.is_in_module or thread.is_looking:
-            result = call(*args, **kwargs)
+            progress.modules = (self, outer)
+            try:
+                result = call(*args, **kwargs)
+            finally:
+                progress.modules = outer
         else:
             # A frozen TorchScript module has none.
             what = (vars(self).get("training"), torch.is_grad_enabled())
             observer.begin_step(type(self).__name__, what, _shapes((*args, *kwargs.values())))
-            if engine.sees_eager_ops or state.is_on:
+            if engine.sees_eager_ops or state.is_on or state.is_checking != checks.is_on:
                 engine.visit_thread()
             if engine.needs_eager_nodes:
                 engine.note_arguments(self.forward, args, kwargs)
             ends_run = not torch.is_grad_enabled() and not state.is_in_graph and is_inference()
             thread.is_mid_run |= ends_run
-            progress.is_in_module = True
+            progress.is_in_module, progress.modules = True, (self, outer)
             try:
                 result = call(*args, **kwargs)
             finally:
-                progress.is_in_module = False
+                progress.is_in_module, progress.modules = False, outer
             if ends_run:
                 end_run(engine)
         is_plain = type(result) is torch.Tensor and not result.is_nested and not _C._get_tracing_state()
@@ -144,7 +158,7 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
 def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callable[[], None]) -> None:
     prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
 
-    observed: set[int] = set()
+    hook_step, observed = optimizer.Optimizer.profile_hook_step, set[int]()
 
     def before_step(stepping: Any, *_: object) -> None:
         # After accumulated gradients, the first step comes when nothing is observed any longer.
@@ -165,6 +179,24 @@ def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callab
             steps += frame.f_code is OPTIMIZER_STEP
         if steps == 1 and _C._current_autograd_node() is None:
             end_run(engine)
+
+    def checked(step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def step_and_check(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if (
+                is_dynamo_compiling()
+                or state.is_compiled
+                or not engine.checks.is_on
+                or engine.thread.is_looking
+            ):
+                return step(self, *args, **kwargs)
+            has_closure = any(map(callable, (*args, *kwargs.values())))
+            return around_steps[0](self, functools.partial(step, self, *args, **kwargs), has_closure)
+
+        never_compile(step_and_check)
+        return step_and_check
+
+    optimizer.Optimizer.profile_hook_step = staticmethod(lambda step: hook_step(checked(step)))
 
     @replaces(optimizer.Optimizer, "_patch_step_function")
     def prepare_and_note(self: Any) -> None:

@@ -19,7 +19,8 @@ _PLACES = "_tensordbg_places"
 _STEP = re.compile(r"\['(\w+)'\]|\.(\w+)|\[(\d+)\]")
 
 
-def install(engine: Engine, note: Callable[[list[Node]], None]) -> None:
+def install(engine: Engine, note: Callable[[list[Node]], None], wrap: Callable[[Any, Any, Any], Any]) -> None:
+    """`wrap` takes a graph, its nodes' places and its compiled form, and gives what is to be called."""
     create, compile_ = output_graph.SubgraphTracer.create_node, output_graph.OutputGraph.call_user_compiler
     guard = engine.observer.guard
 
@@ -30,13 +31,14 @@ def install(engine: Engine, note: Callable[[list[Node]], None]) -> None:
     @replaces(output_graph.SubgraphTracer, "create_node")
     def create_and_note(self: Any, *args: Any, **kwargs: Any) -> Any:
         node = create(self, *args, **kwargs)
-        guard.call(note_places, self.output_graph, node)
+        engine.build_guard.call(note_places, self.output_graph, node)
         return node
 
     @replaces(output_graph.OutputGraph, "call_user_compiler")
     def note_and_compile(self: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
         guard.call(lambda: note(_read(engine, gm.graph, getattr(self, _PLACES, {}))))
-        return compile_(self, gm, *args, **kwargs)
+        compiled = compile_(self, gm, *args, **kwargs)
+        return engine.checks.guard.call(wrap, gm, getattr(self, _PLACES, {}), compiled) or compiled
 
 
 def name_of(traced: Any) -> tuple[str, str]:

@@ -10,12 +10,16 @@ from tensorflow.python.framework import dtypes as tf_dtypes
 
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.node import Callee, Edge, Node, Origin
-from tensordbg.runtimes.tensorflow import ops, records
+from tensordbg.runtimes.tensorflow import kernels, ops, records
+from tensordbg.runtimes.tensorflow.checking import lookups
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.tensors.view import Spec
 
 # A node's name in its body, and an output slot.
 Ref = tuple[str, int]
+# The calls that lead to a step, each with the index of the callee taken. Inlining gives every path
+# a kernel of its own.
+Path = tuple[tuple["Step", int], ...]
 
 
 @dataclass(eq=False)
@@ -214,6 +218,9 @@ class Reader:
         node.source = "data" if ops.is_data_source(step.op) else None
         node.attributes = lambda: _attributes(step.load())
         step.callees = [self.body(name) for name in callee_names(step.op, lambda: step.definition)]
+        node.lookups = lookups.of_op(step.op)
+        if not (step.is_stateful or step.callees or "PyFunc" in step.op or step.op in ops.MERGES):
+            node.compute = functools.partial(kernels.compute_step, step)
         return step
 
 

@@ -10,6 +10,7 @@ from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.framework import func_graph
 from tensorflow.python.framework import ops as tf_ops
 
+from tensordbg.engine.checking import glances
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import failure_while_building
 from tensordbg.engine.origins import Mark
@@ -80,6 +81,8 @@ def _note_op(engine: Engine, op: Any) -> None:
             origin if origin.op == op.type else Origin(origin.key, op.type, origin.stack)
         )
     elif building.is_for_dataset:
+        stack = glances.places(engine.positions, glances.glance(engine.positions))
+        record.origins[op.name] = Origin((record.number, op.name), op.type, stack)
         engine.note_unobservable_node(op.name, op.type, "a function of a tf.data pipeline")
     elif building.copied is None and not engine.thread.is_looking:
         record.origins[op.name] = engine.note_node((record.number, op.name), op.type)

@@ -20,6 +20,8 @@ from tensordbg.engine.failures import Failure
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import interpreter, ops
+from tensordbg.runtimes.tensorflow.checking import gradients, lookups
+from tensordbg.runtimes.tensorflow.checking.eager import Inspector
 from tensordbg.tensors.view import view_of_array
 
 
@@ -41,6 +43,9 @@ def install(engine: Engine) -> None:
     )
     callback, untraced = _FastPath(), engine.host.untraced
 
+    inspector = Inspector(engine)
+    gradients.install(engine, inspector.forget_old_forwards)
+
     def begin(op: str, name: object) -> tuple[EagerWatch, Attempt] | None:
         if thread.is_looking or ops.definition(op) is None:
             return None
@@ -51,6 +56,7 @@ def install(engine: Engine) -> None:
         node = attempt.node
         named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
         node.attributes = functools.partial(_readable, node.op, named)
+        node.lookups = lookups.of_op(node.op)
         if attributes:
             # The tape hands this very tuple to the op's gradient function.
             watch.notes[id(attributes)] = (node.origin, attributes)
@@ -81,7 +87,7 @@ def install(engine: Engine) -> None:
         return result
 
     def watched_slow_path(handle: Any, device: str, op: Any, inputs: Any, attributes: Any, count: int) -> Any:
-        name = sys._getframe(1).f_locals.get("name")
+        name = sys._getframe(2 if engine.checks.is_on else 1).f_locals.get("name")
         begun = untraced(guard.call, begin, op.decode() if isinstance(op, bytes) else op, name)
         if not begun:
             return slow_path(handle, device, op, inputs, attributes, count)
@@ -91,8 +97,10 @@ def install(engine: Engine) -> None:
 
     def rearm() -> None:
         is_on = engine.sees_eager_ops
-        pywrap_tfe.TFE_Py_FastPathExecute = watched_fast_path if is_on else fast_path
-        pywrap_tfe.TFE_Py_Execute = watched_slow_path if is_on else slow_path
+        fast, slow = (watched_fast_path, watched_slow_path) if is_on else (fast_path, slow_path)
+        if engine.checks.is_on:
+            fast, slow = inspector.around_fast_path(fast), inspector.around_slow_path(slow)
+        pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute = fast, slow
 
     @replaces(core, "_status_to_exception")
     def convert_and_note(status: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
@@ -18,6 +18,8 @@ from tensordbg.graph.node import Node, Program
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
+from tensordbg.runtimes.tensorflow.checking.effects import Log, Stash
+from tensordbg.runtimes.tensorflow.checking.functions import Inspector
 from tensordbg.runtimes.tensorflow.interpreter import Interpreter, can_interpret
 from tensordbg.runtimes.tensorflow.streams import Streams
 from tensordbg.runtimes.tensorflow.taps import Taps
@@ -25,6 +27,12 @@ from tensordbg.runtimes.tensorflow.taps import Taps
 _OUR_SUFFIX = re.compile(rf"{kernels.MARK}\d+")
 # Called by tf.function itself, to give new variables their first values.
 _INITIALIZER = b"__inference_initialize_variables_"
+
+
+class Stepped(NamedTuple):
+    run: Callable[[], Any]
+    # Filled as it runs.
+    log: Log
 
 
 class _Function:
@@ -44,6 +52,10 @@ class _Function:
         program.outermost = self.outermost
         return program
 
+    @functools.cached_property
+    def inspector(self) -> Inspector:
+        return Inspector(self._engine, self.body, _title(self.body.name), lambda: self.program)
+
     @property
     def outermost(self) -> list[Node]:
         return [*self.body.as_callee.arguments, *self.body.as_callee.nodes]
@@ -61,12 +73,16 @@ class _Function:
         named = zip(self.body.arguments.values(), inputs, strict=True)
         return {"arguments": {node.name: value for node, value in named if value.dtype != dtypes.resource}}
 
-    def stepped(self, number: int, inputs: Sequence[Any], streams: Streams) -> Callable[[], Any]:
+    def stepped(self, number: int, inputs: Sequence[Any], streams: Streams) -> Stepped:
         """Prepares a run that goes node by node. Raises `Unobservable`, and then nothing has run."""
-        watch = self.watch(number, inputs)
+        watch, log = self.watch(number, inputs), Log()
         if self.is_interpretable:
             streams.take_over()
-            run = functools.partial(Interpreter(watch, streams, self._kernels).run, self.body, inputs)
+            interpreter = Interpreter(watch, streams, self._kernels)
+            log = interpreter.log
+
+            def run() -> list[Any]:
+                return [held.value for held in interpreter.run(self.body, inputs)]
         else:
             taps, name = self._tapped
             call = functools.partial(kernels.execute, name, inputs, len(self.body.returns))
@@ -78,7 +94,7 @@ class _Function:
             self._engine.end_run(watch)
             return outputs or None
 
-        return run_to_end
+        return Stepped(run_to_end, log)
 
     @functools.cached_property
     def _writes_variables(self) -> bool:
@@ -96,22 +112,39 @@ class _Calls:
         # By function and device, since TensorFlow compiles a function again for each device.
         self.streams: dict[tuple[bytes, str], Streams] = {}
 
-    def choose(self, key: tuple[bytes, str], number: int, inputs: Sequence[Any]) -> bytes | Callable[[], Any]:
+    def choose(self, key: tuple[bytes, str], number: int, inputs: Sequence[Any]) -> bytes | Stepped:
         """The compiled function to call, or the way to go node by node."""
         name, engine = key[0], self._engine
         if key not in self.streams:
             record = records.functions.get(name)
-            is_seeded = record and record.has_seeded_ops and self._function(name).is_interpretable
-            self.streams[key] = Streams(name, self._function(name).body if is_seeded else None)
+            self.streams[key] = self._new_streams(name, bool(record and record.has_seeded_ops), number)
             if record:
                 weakref.finalize(record, self.streams.pop, key, None)
         streams = self.streams[key]
-        if number and engine.is_armed and (function := self._function(name)).needs_nodes(inputs):
+        is_close = streams.inspector and streams.inspector.is_watched_closely
+        if number and (is_close or (engine.is_armed and self._function(name).needs_nodes(inputs))):
+            function = self._function(name)
             try:
                 return function.stepped(number, inputs, streams)
             except Unobservable as reason:
                 engine.say_once(f"Cannot stop inside {function.program.name}: {reason}.")
         return streams.compiled_function() or self._function(name).stepped(number, inputs, streams)
+
+    def inspector_of(self, key: tuple[bytes, str]) -> Inspector:
+        inspector = self._function(key[0]).inspector
+        if streams := self.streams.get(key):
+            streams.inspector = inspector
+        return inspector
+
+    def log_of(self, key: tuple[bytes, str], chosen: object) -> Log:
+        stash = self.streams[key].stash if key in self.streams else None
+        return chosen.log if isinstance(chosen, Stepped) else stash.read() if stash else {}
+
+    def _new_streams(self, name: bytes, is_seeded: bool, number: int) -> Streams:
+        is_checked = self._engine.checks.is_on and number
+        if not (is_seeded or is_checked) or not (function := self._function(name)).is_interpretable:
+            return Streams(name, None)
+        return Streams(name, function.body, Stash(function.body) if is_checked else None)
 
     def describe(self, name: bytes, inputs: Sequence[Any]) -> tuple[str, dict[str, object]]:
         return _title(name), self._function(name).details(inputs)
@@ -146,7 +179,7 @@ def _title(name: str | bytes) -> str:
 def install(engine: Engine) -> None:
     call_function, clear_caches = context.Context.call_function, pywrap_tfe.TFE_ContextClearCaches
     guard, thread, calls = engine.guard("stepping through tf.function"), engine.thread, _Calls(engine)
-    observer = engine.observer
+    observer, checks = engine.observer, engine.checks
 
     @replaces(context.Context, "call_function")
     def call_as_run(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
@@ -159,19 +192,30 @@ def install(engine: Engine) -> None:
         key = (name, ctx._thread_local_data.device_name)
         streams = calls.streams.get(key)
         # With nothing armed, make as few Python calls as possible: pydevd traces each one.
-        if streams and streams.settled and not engine.is_armed:
+        inspector: Inspector | None = streams.inspector if streams else None
+        if (
+            streams
+            and streams.settled
+            and not (engine.is_armed or (inspector and inspector.is_watched_closely))
+        ):
             streams.compiled_calls += 1
             chosen: Any = streams.settled
         else:
             chosen = guard.call(calls.choose, key, number, tensor_inputs)
-        if callable(chosen):
-            outputs = chosen()
+        is_checked = checks.is_on and number
+        inspector = (inspector or checks.guard.call(calls.inspector_of, key)) if is_checked else None
+        old = checks.guard.call(inspector.before, tensor_inputs) if inspector else None
+        if type(chosen) is Stepped:
+            outputs = chosen.run()
         else:
             try:
                 outputs = call_function(ctx, chosen or name, tensor_inputs, num_outputs)
             except errors.OpError as error:
                 guard.call(calls.explain, error, name, number, tensor_inputs)
                 raise
+        if inspector:
+            log = functools.partial(calls.log_of, key, chosen)
+            checks.guard.call(inspector.after, number, tensor_inputs, old, outputs or (), log)
         if engine.needs_eager_nodes and number:
             given, returned = ([(ops.spec_of(v), v) for v in each] for each in (tensor_inputs, outputs or ()))
             guard.call(engine.report_call, number, "PartitionedCall", _title(name), given, returned)

@@ -12,11 +12,13 @@ from tensorflow.python.framework import dtypes, errors
 
 from tensordbg.engine.failures import Failure
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Activation, Held, Tensor
+from tensordbg.graph.run import Activation, Held, Source, Tensor
 from tensordbg.runtimes.tensorflow import kernels, ops
-from tensordbg.runtimes.tensorflow.bodies import Body, Step
+from tensordbg.runtimes.tensorflow.bodies import Body, Path, Step
+from tensordbg.runtimes.tensorflow.checking import effects
+from tensordbg.runtimes.tensorflow.checking.effects import Log
 from tensordbg.runtimes.tensorflow.kernels import Kernel
-from tensordbg.runtimes.tensorflow.streams import Path, Streams
+from tensordbg.runtimes.tensorflow.streams import Streams
 
 # These need the executor's own frames, or resources that last for just one of its steps.
 _GRAPH_ONLY = ops.ROUTING | ops.MERGES | {"TensorArrayV3", "StackV2", "VariableV2", "TemporaryVariable"}
@@ -44,8 +46,10 @@ class Interpreter:
         self._streams = streams
         self._kernels = cache
         self.report = watch.report
+        # What a replay of this run would need.
+        self.log: Log = {}
 
-    def run(self, body: Body, values: Sequence[Any]) -> list[Any]:
+    def run(self, body: Body, values: Sequence[Any]) -> list[Held]:
         call = Call(body, Activation(body.graph), (), body.is_compiled)
         arguments = []
         for node, value in zip(body.arguments.values(), values, strict=True):
@@ -53,7 +57,7 @@ class Interpreter:
             if value.dtype != dtypes.resource:
                 self.report(node, call.activation, (), [tensor], ())
             arguments.append(Held(value, tensor).current())
-        return [held.value for held in self._run_body(call, arguments)]
+        return self._run_body(call, arguments)
 
     def execute(self, call: Call, step: Step, inputs: list[Held]) -> list[Any] | None:
         """None for a step that is left out."""
@@ -131,6 +135,8 @@ class Interpreter:
             return None
         if not step.callees:
             values = self.execute(call, step, inputs)
+            if values and (step.is_stateful or "PyFunc" in step.op) and effects.kept_slots(step):
+                self.log.setdefault((call.path, step), []).append(values)
             return None if values is None else self.finish(call, step, inputs, values)
         try:
             results = self.run_callees(call, step, inputs)
@@ -138,7 +144,10 @@ class Interpreter:
             if step.name in call.body.needed:
                 raise
             return None
-        return self.finish(call, step, inputs, [held.value for held in results])
+        outputs = self.finish(call, step, inputs, [held.value for held in results])
+        for held, result in zip(outputs, results, strict=True):
+            held.tensor.source = Source.copy(result.tensor)
+        return outputs
 
     def _run_body(self, call: Call, arguments: list[Held]) -> list[Held]:
         body = call.body

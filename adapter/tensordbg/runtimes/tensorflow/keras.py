@@ -12,15 +12,19 @@ import numpy as np
 from keras.src.ops import function, node
 from keras.src.optimizers import base_optimizer
 from tensorflow.python.eager import context, record
+from tensorflow.python.framework import dtypes
 from tensorflow.python.framework import ops as tf_ops
 
+from tensordbg.checks.harm import GRADIENT
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
 from tensordbg.engine.ports import Framework, Model
 from tensordbg.engine.positions import Owner
 from tensordbg.graph.site import Place
 from tensordbg.runtimes.patching import mark_pass, replaces
-from tensordbg.runtimes.tensorflow import gradients
+from tensordbg.runtimes.tensorflow import gradients, interpreter
+from tensordbg.runtimes.tensorflow.checking import probes
+from tensordbg.runtimes.tensorflow.checking.functions import scales
 from tensordbg.runtimes.tensorflow.framework import TensorFlow, public_parts
 from tensordbg.tensors.view import Spec, TensorView
 
@@ -42,6 +46,26 @@ def install(engine: Engine) -> None:
     mark_pass(engine, base_optimizer.BaseOptimizer, "apply", "update", lambda: gradients.end_step(engine))
     _follow_declarations(engine)
     _follow_calls(engine)
+    _follow_loss_scalers(engine)
+
+
+def _follow_loss_scalers(engine: Engine) -> None:
+    apply, trail = keras.optimizers.LossScaleOptimizer.apply, probes.trail_of(engine)
+    trail.is_scaling = lambda: any(map(_is_above_one, list(scales.values())))
+
+    @replaces(keras.optimizers.LossScaleOptimizer, "apply")
+    def check_and_apply(self: Any, grads: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.built and trail.ledger.entries and context.executing_eagerly() and engine.checks.is_on:
+            for gradient in () if _is_above_one(self.dynamic_scale.value.handle) else grads:
+                engine.checks.guard.call(trail.reaches, getattr(gradient, "values", gradient), GRADIENT)
+        result = apply(self, grads, *args, **kwargs)
+        if isinstance(handle := getattr(self.dynamic_scale.value, "_handle", None), tf_ops.EagerTensor):
+            scales[id(handle)] = handle
+        return result
+
+
+def _is_above_one(handle: Any) -> bool:
+    return bool(interpreter.read_variable(handle, dtypes.float32.as_datatype_enum)._numpy() > 1)
 
 
 def _follow_declarations(engine: Engine) -> None:

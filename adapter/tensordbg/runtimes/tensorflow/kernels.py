@@ -3,15 +3,18 @@
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorflow.core.framework import function_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 from tensorflow.python.framework import constant_op, tensor_shape, tensor_util
+from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.runtimes.tensorflow import ops
-from tensordbg.runtimes.tensorflow.bodies import Step
+
+if TYPE_CHECKING:
+    from tensordbg.runtimes.tensorflow.bodies import Step
 
 # Taken before `eager` replaces them, so that our own ops are never taken for the script's.
 _execute = pywrap_tfe.TFE_Py_Execute
@@ -33,6 +36,19 @@ def execute(
         raise _to_exception(status) from None
 
 
+def compute(op: str, attributes: Any, types: Sequence[Any], count: int, values: Sequence[Any]) -> list[Any]:
+    """As `execute`, with arrays for some of the inputs."""
+    return execute(op, list(map(tf_ops.convert_to_tensor, values, types)), count, attributes)
+
+
+def compute_step(step: "Step", values: Sequence[Any]) -> list[Any]:
+    signature = ops.definition(step.op)
+    types = [
+        dtype.base_dtype for _, _, dtype in ops.argument_types(signature.input_arg, step.definition.attr)
+    ]
+    return Kernel(step).run(list(map(tf_ops.convert_to_tensor, values, types)))
+
+
 def define(definition: Any, owner: object) -> str:
     """Registers a function under a new name, for as long as its owner lives."""
     name: str = f"{definition.signature.name}{MARK}{_numbers()}"
@@ -43,7 +59,7 @@ def define(definition: Any, owner: object) -> str:
     return name
 
 
-def lone_function(step: Step) -> Any:
+def lone_function(step: "Step") -> Any:
     """The definition of a function that holds only this node."""
     definition, signature = function_pb2.FunctionDef(), ops.definition(step.op)
     definition.signature.name, definition.signature.is_stateful = step.op, step.is_stateful
@@ -63,7 +79,7 @@ def lone_function(step: Step) -> Any:
 
 
 class Kernel:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: "Step") -> None:
         self._step = step
         self._constant: Any = None
         self._functions: dict[bool, str] = {}
@@ -95,7 +111,7 @@ class Kernel:
         return execute(self._functions[compiled], inputs, len(self._step.dtypes))
 
 
-def _eager_attributes(step: Step) -> tuple[Any, ...] | None:
+def _eager_attributes(step: "Step") -> tuple[Any, ...] | None:
     """None if the op has an attribute that eager execution cannot take."""
     flat: list[Any] = []
     for declared in ops.definition(step.op).attr:

@@ -24,6 +24,7 @@ NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 ROUTING = SWITCHES | ENTERS | NEXT_ITERATIONS
 IDENTITIES = frozenset({"Identity", "RefIdentity"})
 
+VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 _DATA_SOURCES = re.compile(r"Placeholder(V2)?$|IteratorGetNext|QueueDequeue|ReaderRead")
 _READS = frozenset(

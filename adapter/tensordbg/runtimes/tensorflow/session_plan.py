@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.framework import errors
 
 from tensordbg.engine.engine import Engine
@@ -28,11 +29,20 @@ from tensordbg.runtimes.tensorflow.session_keeping import KeepingCopy, can_keep
 from tensordbg.runtimes.tensorflow.tap_runs import Scope
 
 
+def ref_of(output: Any) -> Ref:
+    return c_api.TF_OperationName(output.oper), output.index
+
+
+def details(feeds: Any, fetches: Iterable[Ref], targets: Iterable[str]) -> dict[str, object]:
+    fed = {"{}:{}".format(*ref_of(output)): value for output, value in feeds.items()}
+    return {"fetches": ", ".join([*(f"{name}:{slot}" for name, slot in fetches), *targets]), "feeds": fed}
+
+
 class SessionPlan:
     def __init__(
         self, engine: Engine, graph: Any, fed: frozenset[Ref], fetches: Sequence[Ref], targets: Sequence[str]
     ) -> None:
-        self._engine, self.graph, self._fed, self.fetches, self.targets = (
+        self._engine, self.graph, self.fed, self.fetches, self.targets = (
             engine,
             graph,
             fed,
@@ -41,8 +51,10 @@ class SessionPlan:
         )
         self._reader = Reader.of_graph(engine, graph)
         self.steps = in_order(self._needed_steps())
-        self._scope = Scope(None, steps={step.name: step for step in self.steps})
+        self.scope = Scope(None, steps={step.name: step for step in self.steps})
         self._can_keep: tuple[object, bool] = (None, False)
+        # The checks' own, once they have looked at a run.
+        self.inspector: Any = None
         self._replays: dict[str, SessionCopy | None] = {}
 
     @functools.cached_property
@@ -57,7 +69,7 @@ class SessionPlan:
 
     @functools.cached_property
     def copy(self) -> SessionCopy:
-        return SessionCopy(self._engine, self.graph, self.steps, self._fed, self.fetches)
+        return SessionCopy(self._engine, self.graph, self.steps, self.fed, self.fetches)
 
     def keeping_copy(self, feeds: Mapping[Ref, Any], room: int) -> KeepingCopy | None:
         key = (room, *(value.shape for value in feeds.values()))
@@ -67,22 +79,25 @@ class SessionPlan:
 
     @functools.cached_property
     def _keeping_copy(self) -> KeepingCopy:
-        return KeepingCopy(self._engine, self.graph, self.steps, self._fed, self.fetches)
+        return KeepingCopy(self._engine, self.graph, self.steps, self.fed, self.fetches)
+
+    def details(self, feeds: Any) -> dict[str, object]:
+        return details(feeds, self.fetches, self.targets)
 
     def may_write(self, variable: object) -> bool:
-        return variable in self._written
+        return variable in self.written
 
     def replay(self, session: Any, watch: Watch, feeds: Any, error: Any) -> Failure | None:
         """Runs again what led to a failed node, as far as that has no effect and gives the same."""
         parts = ops.failed_node(error)[1].split("/")
         names = ("/".join(parts[:end]) for end in range(len(parts), 0, -1))
-        failed = next((self._scope.steps[name] for name in names if name in self._scope.steps), None)
+        failed = next((self.scope.steps[name] for name in names if name in self.scope.steps), None)
         if failed is None:
             return None
         if failed.name not in self._replays:
             steps = self._repeatable(failed)
             self._replays[failed.name] = (
-                SessionCopy(self._engine, self.graph, steps, self._fed, []) if steps else None
+                SessionCopy(self._engine, self.graph, steps, self.fed, []) if steps else None
             )
         if copy := self._replays[failed.name]:
             try:
@@ -92,16 +107,16 @@ class SessionPlan:
         return self._failure_without_replay(watch, failed)
 
     @functools.cached_property
-    def _written(self) -> set[object]:
+    def written(self) -> set[object]:
         return {variable for step in self.steps for variable in self._touched(step)}
 
     def _needed_steps(self) -> list[Step]:
         def needs(op: Any) -> Iterator[Any]:
-            yield from (t.op for t in op.inputs if (t.op.name, t.value_index) not in self._fed)
+            yield from (t.op for t in op.inputs if (t.op.name, t.value_index) not in self.fed)
             yield from op.control_inputs
 
-        find, fed_names = self.graph.get_operation_by_name, {name for name, _ in self._fed}
-        roots = [*(name for name, slot in self.fetches if (name, slot) not in self._fed), *self.targets]
+        find, fed_names = self.graph.get_operation_by_name, {name for name, _ in self.fed}
+        roots = [*(name for name, slot in self.fetches if (name, slot) not in self.fed), *self.targets]
         running = closure(map(find, roots), needs)
         running -= {op for op in running if op.type in ops.PLACEHOLDERS and op.name in fed_names}
         steps = []
@@ -124,11 +139,11 @@ class SessionPlan:
         """The variables that the step may change."""
         if not step.has_effects:
             return []
-        handles = (ref for ref in step.inputs if is_handle(self._scope.steps[ref[0]].dtypes[ref[1]]))
-        return [self._scope.variable(ref) for ref in handles]
+        handles = (ref for ref in step.inputs if is_handle(self.scope.steps[ref[0]].dtypes[ref[1]]))
+        return [self.scope.variable(ref) for ref in handles]
 
     def _repeatable(self, failed: Step) -> list[Step]:
-        steps = self._scope.steps
+        steps = self.scope.steps
         followers: dict[str, list[Step]] = {name: [] for name in steps}
         for step in self.steps:
             for name in sources(step):
@@ -153,8 +168,8 @@ class SessionPlan:
 
     def _failure_without_replay(self, watch: Watch, failed: Step) -> Failure:
         activation, inputs = Activation(failed), []
-        for name, slot in map(self._scope.source, failed.inputs):
-            source = self._scope.steps[name].node
+        for name, slot in map(self.scope.source, failed.inputs):
+            source = self.scope.steps[name].node
             execution = watch.run.latest.get(source.key)
             if execution is None:
                 outputs = [Tensor(f"{name}:{i}", spec) for i, spec in enumerate(source.outputs)]

@@ -3,7 +3,7 @@
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import replay
-from tensordbg.runtimes.tensorflow.bodies import Ref
+from tensordbg.runtimes.tensorflow.checking.sessions import Inspector
 from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
-from tensordbg.runtimes.tensorflow.session_plan import SessionPlan
+from tensordbg.runtimes.tensorflow.session_plan import SessionPlan, details, ref_of
 from tensordbg.runtimes.tensorflow.whole_graph import WholeGraph
 
 _sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -47,38 +47,39 @@ def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
 
 def install(engine: Engine) -> None:
     create, guard, thread = BaseSession.__init__, engine.guard("stepping through Session.run"), engine.thread
-    observer = engine.observer
+    observer, checks = engine.observer, engine.checks
 
     def plan_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> SessionPlan:
         names = tuple(map(c_api.TF_OperationName, targets))
-        key = (frozenset(map(_ref, feeds)), tuple(map(_ref, fetches)), names)
+        key = (frozenset(map(ref_of, feeds)), tuple(map(ref_of, fetches)), names)
         # On the graph, because a plan refers to it and must not keep it alive.
         plans: dict[object, SessionPlan] = getattr(session.graph, "_tensordbg_plans", {})
         session.graph._tensordbg_plans = plans
         return plans.get(key) or plans.setdefault(key, SessionPlan(engine, session.graph, *key))
 
     def observe(session: Any, feeds: Any, fetches: Any, targets: Any) -> None:
-        ends = [*(name for name, _ in map(_ref, fetches)), *map(c_api.TF_OperationName, targets)]
-        shapes = {_ref(output): value.shape for output, value in feeds.items()}
+        ends = [*(name for name, _ in map(ref_of, fetches)), *map(c_api.TF_OperationName, targets)]
+        shapes = {ref_of(output): value.shape for output, value in feeds.items()}
         WholeGraph.of(engine, session.graph).observe(shapes, ends)
 
     def watch_of(plan: SessionPlan, number: int, feeds: Any) -> Watch:
         if observation := WholeGraph.of(engine, plan.graph).observation:
             observer.share(observation, plan.program)
-        return engine.watch(number, plan.program, _details(feeds, plan.fetches, plan.targets))
+        return engine.watch(number, plan.program, plan.details(feeds))
 
     def stepped(
         session: Any, number: int, feeds: Any, fetches: Any, targets: Any
     ) -> Callable[..., Any] | None:
         try:
             plan = plan_of(session, feeds, fetches, targets)
-            if not engine.needs_nodes(plan.program, plan.may_write):
+            is_close = plan.inspector and plan.inspector.is_watched_closely
+            if not (is_close or engine.needs_nodes(plan.program, plan.may_write)):
                 return None
             if session.sess_str:
                 raise Unobservable("its session runs on a server")
             watch, fed = (
                 watch_of(plan, number, feeds),
-                {_ref(output): value for output, value in feeds.items()},
+                {ref_of(output): value for output, value in feeds.items()},
             )
             if watch.only_keeps and (copy := plan.keeping_copy(fed, watch.retention.budget.memory)):
                 return functools.partial(
@@ -91,14 +92,27 @@ def install(engine: Engine) -> None:
             engine.say_once(f"Cannot stop inside a Session.run: {reason}.")
             return None
 
-    def run_copy(session: Any, watch: Watch, run: Callable[..., Any], options: Any, metadata: Any) -> Any:
+    def run_copy(
+        session: Any, watch: Watch, run: Callable[..., Any], check: Any, options: Any, metadata: Any
+    ) -> Any:
         _stepping.append(session)
         try:
             results = run(options, metadata)
         finally:
             _stepping.remove(session)
+        check(results, watch)
         engine.end_run(watch)
         return results
+
+    def inspector_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> Inspector | None:
+        try:
+            plan = plan_of(session, feeds, fetches, targets)
+        except Unobservable as reason:
+            checks.cannot_watch(f"Cannot check a Session.run: {reason}.")
+            return None
+        inspector: Inspector = plan.inspector or Inspector(engine, plan)
+        plan.inspector = inspector
+        return inspector
 
     def explain(error: Any, session: Any, number: int, feeds: Any, fetches: Any, targets: Any) -> None:
         if isinstance(error, replay.NOT_REPLAYED) or session.sess_str or failure_of(error):
@@ -123,15 +137,26 @@ def install(engine: Engine) -> None:
             "Session.run", what, tuple(map(_SHAPE, feed_dict.values())), is_called=False
         ):
             engine.host.untraced(observer.guard.call, observe, session, feed_dict, fetch_list, target_list)
-        run = (
-            guard.call(stepped, session, number, feed_dict, fetch_list, target_list)
-            if engine.is_armed
+        inspector = (
+            checks.guard.call(inspector_of, session, feed_dict, fetch_list, target_list)
+            if checks.is_on
             else None
         )
+        old = checks.guard.call(inspector.before, session) if inspector else None
+
+        def check(results: list[Any], watch: Watch | None) -> None:
+            if inspector:
+                checks.guard.call(inspector.after, session, number, feed_dict, old or [], results, watch)
+
+        may_step = engine.is_armed or (inspector and inspector.is_watched_closely)
+        run = guard.call(stepped, session, number, feed_dict, fetch_list, target_list) if may_step else None
         try:
             if run:
-                return run(options, run_metadata)
-            return run_unseen(session, options, feed_dict, fetch_list, target_list, run_metadata)
+                return run(check, options, run_metadata)
+            fetches = [*fetch_list, *inspector.extra_fetches] if inspector else fetch_list
+            results = run_unseen(session, options, feed_dict, fetches, target_list, run_metadata)
+            check(results, None)
+            return results[: len(fetch_list)]
         except errors.OpError as error:
             guard.call(explain, error, session, number, feed_dict, fetch_list, target_list)
             raise
@@ -145,13 +170,8 @@ def install(engine: Engine) -> None:
     _say_if_armed(engine, "_make_callable_from_options", "a function of the Keras 2 backend in graph mode")
 
 
-def _details(feeds: Any, fetches: Iterable[Ref], targets: Iterable[str]) -> dict[str, object]:
-    fed = {"{}:{}".format(*_ref(output)): value for output, value in feeds.items()}
-    return {"fetches": ", ".join([*(f"{name}:{slot}" for name, slot in fetches), *targets]), "feeds": fed}
-
-
 def _describe(feeds: Any, fetches: Any, targets: Any) -> tuple[str, dict[str, object]]:
-    return "Session.run", _details(feeds, map(_ref, fetches), map(c_api.TF_OperationName, targets))
+    return "Session.run", details(feeds, map(ref_of, fetches), map(c_api.TF_OperationName, targets))
 
 
 def _say_if_armed(engine: Engine, method: str, what: str) -> None:
@@ -161,8 +181,6 @@ def _say_if_armed(engine: Engine, method: str, what: str) -> None:
     def call_and_say(*args: Any, **kwargs: Any) -> Any:
         if engine.is_armed:
             engine.say_once(f"Cannot stop at the nodes that {what} runs.")
+        if engine.checks.is_on:
+            engine.checks.cannot_watch(f"The nodes that {what} runs are not checked.")
         return original(*args, **kwargs)
-
-
-def _ref(output: Any) -> Ref:
-    return c_api.TF_OperationName(output.oper), output.index

@@ -18,11 +18,8 @@ from tensorflow.python.framework import constant_op, dtypes, tensor_util
 
 from tensordbg.engine.faults import Unobservable
 from tensordbg.runtimes.tensorflow import kernels, ops
-from tensordbg.runtimes.tensorflow.bodies import Body, Step, copy_of, redirect
-
-# The calls that lead to a step, each with the index of the callee taken. Inlining gives every path
-# a kernel of its own.
-Path = tuple[tuple[Step, int], ...]
+from tensordbg.runtimes.tensorflow.bodies import Body, Path, Step, copy_of, redirect
+from tensordbg.runtimes.tensorflow.checking.effects import Stash
 
 _TWINS = {
     "RandomUniform": "StatefulUniform",
@@ -51,8 +48,11 @@ class _Draw:
 class Streams:
     """For one function, from one clearing of TensorFlow's kernel cache to the next."""
 
-    def __init__(self, name: bytes, body: Body | None) -> None:
-        """No body is needed of a function that has no seeded op."""
+    def __init__(self, name: bytes, body: Body | None, stash: Stash | None = None) -> None:
+        """No body is needed of a function that has neither a seeded op nor a stash."""
+        self.stash = stash
+        # The caller's, to save it a second lookup.
+        self.inspector: Any = None
         self._name = name
         self._body = body
         self._draws = {
@@ -70,10 +70,8 @@ class Streams:
         """What to call for a run that is not stepped. None: it has to go node by node too."""
         if self._has_twins and not self._is_regular:
             self.take_over()
-        if not self._is_taken_over:
-            self.settled = self._name
-        elif self._body and self._has_twins and not self.settled:
-            self.settled = self._rewrite(self._body, ()).encode()
+        if not self.settled and (self._has_twins or not self._is_taken_over):
+            self.settled = self._rewrite(self._body, ()).encode() if self._body else self._name
         self.compiled_calls += 1
         return self.settled
 
@@ -105,12 +103,16 @@ class Streams:
         return outputs
 
     def _rewrite(self, body: Body, path: Path) -> str:
-        if not any(found[: len(path)] == path for found, _ in self._draws):
+        draws = self._draws if self._is_taken_over else {}
+        changed = [*draws, *(self.stash.variables if self.stash else ())]
+        if not any(found[: len(path)] == path for found, _ in changed):
             return body.name
         definition = copy_of(body.definition)
         nodes = {node.name: node for node in definition.node_def}
         for step in body.steps:
-            if draw := self._draws.get((path, step)):
+            if self.stash:
+                self.stash.add_to(definition, body, path, step)
+            if draw := draws.get((path, step)):
                 _use_twin(definition, nodes[step.name], draw)
             elif step.callees:
                 names = [self._rewrite(c, (*path, (step, i))) for i, c in enumerate(step.callees)]

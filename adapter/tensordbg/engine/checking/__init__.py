@@ -1,0 +1,1 @@
+"""Runs the checks on a live script, and stops at what they find."""

@@ -1,0 +1,46 @@
+"""The cheapest test of a tensor for NaN and Inf: whether its sum is finite."""
+
+from cmath import isfinite
+from typing import Any
+
+import torch
+
+# For each type, the one to sum in.
+SUMS = dict.fromkeys([torch.float32, torch.float64, torch.bfloat16, torch.complex64, torch.complex128])
+SUMS[torch.float16] = torch.float32
+# A subclass may have no elements of its own.
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_readable(tensor: Any) -> bool:
+    """Reading a number from a lazy device or within a CUDA graph would change the program."""
+    if type(tensor) not in PLAIN or tensor.dtype not in SUMS or tensor.is_nested:
+        return False
+    is_at_hand = (
+        tensor.is_cpu or tensor.is_mps or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing())
+    )
+    return bool(is_at_hand and (tensor.layout is torch.strided or tensor.is_sparse))
+
+
+def stored(tensor: Any) -> Any:
+    return tensor._values() if tensor.is_sparse else tensor
+
+
+def is_bad(tensor: Any) -> bool:
+    """Call within `tensors.unseen`."""
+    if not is_readable(tensor) or tensor._is_zerotensor():
+        return False
+    values = stored(tensor).detach()
+    return not isfinite(values.sum(dtype=SUMS[tensor.dtype]).item()) and not bool(values.isfinite().all())
+
+
+def bad_among(candidates: list[Any]) -> list[Any]:
+    """With one wait for a device, however many they are."""
+    groups: dict[object, list[Any]] = {}
+    for each in filter(is_readable, candidates):
+        groups.setdefault((each.device, each.dtype), []).append(stored(each))
+    with torch.no_grad():
+        sums = (
+            torch.stack([t.sum(dtype=SUMS[t.dtype]) for t in group]).sum().item() for group in groups.values()
+        )
+        return [] if all(map(isfinite, sums)) else list(filter(is_bad, candidates))

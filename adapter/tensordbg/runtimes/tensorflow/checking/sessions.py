@@ -1,0 +1,215 @@
+"""Looks at the fetches and the variables of each `Session.run`, and replays one that has bad ones."""
+
+import functools
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tensorflow.python.framework import c_api_util, errors
+
+from tensordbg.checks.harm import Harm
+from tensordbg.engine.checking import replays
+from tensordbg.engine.checking.trail import Call, Slot
+from tensordbg.engine.engine import Engine
+from tensordbg.engine.watch import Watch
+from tensordbg.graph.run import Execution, Tensor, Unreproduced
+from tensordbg.runtimes.tensorflow import ops
+from tensordbg.runtimes.tensorflow.bodies import Step, closure, sources
+from tensordbg.runtimes.tensorflow.checking import effects, probes, variables
+from tensordbg.runtimes.tensorflow.checking.session_replay import ReplayCopy, link_calls
+from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
+from tensordbg.runtimes.tensorflow.session_plan import SessionPlan
+from tensordbg.tensors.statistics import has_nonfinite, may_be_nonfinite
+
+
+class _Variable:
+    """In one session. Only a run can change it, so its value after one is its value before the next."""
+
+    value: Any = None
+
+
+_variables: "weakref.WeakKeyDictionary[Any, dict[str, _Variable]]" = weakref.WeakKeyDictionary()
+
+
+class Inspector:
+    """For one set of feeds and fetches."""
+
+    def __init__(self, engine: Engine, plan: SessionPlan) -> None:
+        self._engine = engine
+        self._plan = plan
+        self._trail = probes.trail_of(engine)
+        find = plan.graph.get_operation_by_name
+        written = [step for step in plan.steps if step.node.key in plan.written and step.op in ops.VARIABLES]
+        readers = {step: _reader_of(find(step.name)) for step in written}
+        self._written = [step for step in written if readers[step] is not None]
+        self._readers = [readers[step]._as_tf_output() for step in self._written]
+        if len(self._written) < len(written):
+            engine.checks.cannot_watch("A variable that no node reads cannot be checked.")
+        drawn = [step for step in plan.steps if not step.is_fed and effects.kept_slots(step)]
+        self._obstacle = _obstacle(plan, drawn)
+        self._drawn = [] if self._obstacle else drawn
+        self._kept = [
+            (s.name, n) for s in self._drawn for n in effects.kept_slots(s) if (s.name, n) not in plan.fed
+        ]
+        self.extra_fetches = [find(name).outputs[slot]._as_tf_output() for name, slot in self._kept]
+        self.is_watched_closely = False
+
+    def before(self, session: Any) -> list[Any]:
+        known = _variables.setdefault(session, {})
+        if missing := [step.name for step in self._written if step.name not in known]:
+            known |= {name: _Variable() for name in missing}
+            self._refresh(session)
+        return [known[step.name].value for step in self._written]
+
+    def after(
+        self,
+        session: Any,
+        number: int,
+        feeds: Mapping[Any, Any],
+        old: list[Any],
+        values: list[Any],
+        watch: Watch | None,
+    ) -> None:
+        """The values end with the extra fetches, unless the run was watched."""
+        count, new = len(self._plan.fetches), self._refresh(session)
+        bad = [n for n, each in enumerate((*values[:count], *new)) if _is_bad(each)]
+        if not bad:
+            return
+        held = [_variables[session][step.name] for step in self._written]
+        outputs = [
+            Slot("", values[n], None, Harm("result", "the fetch {}:{}".format(*self._plan.fetches[n])), n)
+            if n < count
+            else Slot(
+                "",
+                new[n - count],
+                held[n - count],
+                Harm("weight", f"the variable {self._written[n - count].name}"),
+                self._written[n - count].node.key,
+            )
+            for n in bad
+        ]
+        outputs = [slot._replace(value=np.asarray(slot.value)) for slot in outputs]
+        inputs = [
+            Slot(s.name, v, h) for s, v, h in zip(self._written, old, held, strict=True) if v is not None
+        ]
+        repeat = functools.partial(self._replay, session, number, feeds, old, values[count:], outputs, watch)
+        call = Call(
+            "Session.run", number, self, repeat, functools.partial(setattr, self, "is_watched_closely", True)
+        )
+        self._trail.after_call(call, inputs, outputs)
+
+    def _refresh(self, session: Any) -> list[Any]:
+        if not self._written:
+            return []
+        try:
+            with c_api_util.tf_buffer(_INLINE) as options:
+                values: list[Any] = list(
+                    map(np.asarray, run_unseen(session, options, {}, self._readers, [], None))
+                )
+        except (errors.FailedPreconditionError, errors.NotFoundError):
+            values = [None] * len(self._written)
+        known = _variables[session]
+        for step, value in zip(self._written, values, strict=True):
+            known[step.name].value = value
+        return values
+
+    @functools.cached_property
+    def _copy(self) -> tuple[SessionPlan, ReplayCopy]:
+        plan = self._plan
+        targets = [*plan.targets, *(step.name for step in self._drawn)]
+        again = SessionPlan(self._engine, plan.graph, plan.fed | set(self._kept), plan.fetches, targets)
+        return again, ReplayCopy(self._engine, again, [step.name for step in self._written])
+
+    def _replay(
+        self,
+        session: Any,
+        number: int,
+        feeds: Mapping[Any, Any],
+        old: list[Any],
+        kept: list[Any],
+        outputs: list[Slot],
+        watch: Watch | None,
+        records: Sequence[Tensor],
+    ) -> dict[Hashable, Tensor]:
+        plan = self._plan
+        if watch:
+            replays.seal(watch.run)
+        elif self._obstacle or session.sess_str:
+            raise Unreproduced(self._obstacle or "its session runs on a server")
+        else:
+            with replays.replaying(self._engine, number, plan.program, plan.details(feeds)) as watch:
+                plan, copy = self._copy
+                copy.replay(
+                    session,
+                    watch,
+                    {**feeds, **dict(zip(self.extra_fetches, map(np.asarray, kept), strict=True))},
+                    old,
+                )
+        run, keys = watch.run, {step.name: step.node.key for step in plan.steps}
+        link_calls(self._engine, run)
+        before: dict[Hashable, Tensor] = {
+            keys[record.name]: record for record in records if record.name in keys
+        }
+        after: dict[Hashable, Tensor] = {
+            s.position: Tensor(s.position[1], self._trail.ledger.spec_of(s.value), s.value)
+            for s in outputs
+            if isinstance(s.position, tuple)
+        }
+        found = variables.follow(run, before, after, functools.partial(_variable_read, plan))
+        fetched = ((run.latest.get(keys[name]), slot) for name, slot in self._plan.fetches)
+        return found | {n: made.outputs[slot] for n, (made, slot) in enumerate(fetched) if made}
+
+
+_INLINE = INLINE.SerializeToString()
+
+
+def _is_bad(value: Any) -> bool:
+    is_inexact = isinstance(value, np.ndarray | np.generic) and (
+        value.dtype.kind in "fc" or "float" in value.dtype.name
+    )
+    return is_inexact and may_be_nonfinite(value) and has_nonfinite(np.asarray(value))
+
+
+def _reader_of(variable: Any) -> Any:
+    if variable.type != "VarHandleOp":
+        return variable.outputs[0]
+    reads = (
+        each
+        for each in variable.outputs[0].consumers()
+        if each.type == "ReadVariableOp" and not each.control_inputs
+    )
+    first = min(reads, key=lambda each: each._id, default=None)
+    return first and first.outputs[0]
+
+
+def _obstacle(plan: SessionPlan, drawn: list[Step]) -> str:
+    """Why no run of the plan can be replayed. A tensor in a loop or a branch cannot be fetched."""
+    steps = {step.name: step for step in plan.steps}
+    has_branches = any(step.op in ops.ROUTING for step in plan.steps)
+    for step in drawn:
+        before = closure([step], lambda each: (steps[name] for name in sources(each))) if has_branches else ()
+        if any(each.op in ops.ROUTING for each in before) or any(
+            ops.is_opaque(step.dtypes[n]) for n in effects.kept_slots(step)
+        ):
+            return f"what {step.name} gave cannot be fetched"
+    inner = (
+        each
+        for step in plan.steps
+        for callee in step.callees
+        for body in callee.walk()
+        for each in body.steps
+    )
+    return next(
+        (
+            f"running {s.name} again would repeat an effect"
+            for s in inner
+            if effects.is_unrepeatable(s) and s.op != "Assert"
+        ),
+        "",
+    )
+
+
+def _variable_read(plan: SessionPlan, execution: Execution) -> Hashable:
+    step = plan.scope.steps.get(execution.node.name)
+    return plan.scope.variable(step.inputs[0]) if step and step.node.key == execution.node.key else None
