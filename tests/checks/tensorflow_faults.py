@@ -25,7 +25,7 @@ FAULTS = {
         @tf.function
         def step():
             def loss_of():
-                kept = tf.nn.dropout(tf.exp(x @ w), 0.01)
+                kept = tf.exp(x @ w) * tf.nn.dropout(tf.ones((6, 3)), 0.01)
                 return tf.reduce_mean(tf.math.log(kept))  # expect: nonfinite forward
             train(loss_of)
             tf.print("stepped", output_stream=__import__("sys").stdout)
@@ -87,7 +87,7 @@ FAULTS = {
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
         model.compile("sgd", "mse")
         model.fit(features, np.ones(16), batch_size=8, shuffle=False, verbose=0)  # expect: nonfinite forward
-        # says: holds NaN in 1 of 32 elements, first at [3, 3], in row 3
+        # says: the iterator's batch holds NaN in 1 of 32 elements, first at [3, 3], in row 3
     """,
     "gradients that are still bad at scale 1": """
         optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=8.0)
@@ -118,7 +118,8 @@ FAULTS = {
         @tf.function
         def accumulate(gap):
             with tf.GradientTape() as tape:
-                loss = tf.norm(w - tf.stop_gradient(w) + gap)  # expect: nonfinite backward
+                squares = tf.square(w - tf.stop_gradient(w) + gap)
+                loss = tf.reduce_sum(squares) ** 0.5  # expect: nonfinite backward
             total.assign_add(tape.gradient(loss, w))
         for gap in (1.0, 0.0, 1.0):
             accumulate(tf.constant(gap))
@@ -154,7 +155,7 @@ FAULTS = {
     "a Session that fetches only its step": """
         with session() as sess:
             u = v1.get_variable("u", [8], initializer=v1.ones_initializer(), use_resource=False)
-            kept = tf.nn.dropout(u, 0.02)
+            kept = u * tf.nn.dropout(tf.ones(8), 0.02)
             roots = tf.sqrt(kept)  # expect: nonfinite backward
             step = v1.train.AdamOptimizer().minimize(tf.reduce_sum(roots))
             sess.run(v1.global_variables_initializer())

@@ -44,7 +44,7 @@ def explain(blame: Blame, verdict: Verdict, harm: Harm) -> Finding:
         forward = blame.forward_of(culprit)
         what = computed(spots, first, forward)
         notes += _discarded(blame, culprit, path) or remedies.usual(spots, verdict, forward)
-    return Finding("nonfinite", culprit, f"{what}; reaches {harm.text}{_route(path)}", notes, path)
+    return Finding("nonfinite", culprit, f"{what}; reaches {harm.text}{_route(path)}", notes, path, verdict.cause is Cause.DATA)
 
 
 def computed(spots: Spots, spot: Spot, forward: Execution | None) -> str:
@@ -121,6 +121,8 @@ def _data(spots: Spots, spot: Spot, consumer: Execution) -> str:
     )
     is_unnamed = re.fullmatch(r"input \d+|constant|self|", name)
     what = f"an input of {consumer.node.op}" if is_unnamed else f"the input {name}"
+    if re.search("IteratorGetNext|OptionalGetValue", name):
+        what = "the iterator's batch"
     return f"{what} holds {_name(spots, spot)}{extent(spots, spot)}{row}"
 
 

@@ -16,6 +16,7 @@ class Finding:
     notes: Sequence[str] = ()
     # The nodes from the one after the culprit to the harm.
     path: Sequence[Execution] = ()
+    is_in_data: bool = False
 
     @property
     def message(self) -> str:

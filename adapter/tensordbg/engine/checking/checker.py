@@ -76,7 +76,10 @@ class Checker:
     def report(self, finding: Finding, under_way: Watch | None = None) -> None:
         """Stops, unless the culprit has stopped before. It is the latest node of a run that is under way."""
         engine, origin = self._engine, finding.culprit.node.origin
-        culprit = (finding.check, origin.site.span if origin.site else origin.key, origin.pass_)
+        culprit: object = (finding.check, origin.site.span if origin.site else origin.key, origin.pass_)
+        if finding.is_in_data:
+            # The same data comes by again, to other nodes.
+            culprit = (finding.check, origin.site and origin.site.span.file, "data")
         with self._lock:
             if culprit in self._reported or not self.admits(finding):
                 return

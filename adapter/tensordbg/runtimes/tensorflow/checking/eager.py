@@ -5,6 +5,7 @@ import functools
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,9 @@ Seen = tuple[str, Sequence[Any], Any, Sequence[Any]]
 
 
 class _Thread(threading.local):
+    # The identity of the latest batch that was taken as an optional, and its iterator.
+    optional: tuple[int, Callable[[], Any]] | None = None
+
     def __init__(self) -> None:
         # Only an op callback is told the tensors that the fast path made of an op's arguments.
         self.seen: list[Seen] = []
@@ -99,6 +103,8 @@ class Inspector:
             execution = self._record(op, inputs, attributes, list(outputs), reads)
         elif not outputs and ops.writes_variable(op):
             self._after_write(op, inputs, attributes, reads)
+        elif op == "IteratorGetNextAsOptional":
+            self._own.optional = (id(outputs[0]), weakref.ref(inputs[0]))
         elif self._trail.ledger.entries and _SHOWING.match(op):
             for value in inputs:
                 self._trail.reaches(value, HOST)
@@ -122,6 +128,8 @@ class Inspector:
             self._trail.ledger.put(outputs[0], self._trail.operand(variable))
             return None
         slots, is_source = self._slots(inputs, reads), ops.is_data_source(op)
+        if op == "OptionalGetValue" and (taken := self._own.optional) and taken[0] == id(inputs[0]):
+            is_source, slots = True, [Slot("iterator", inputs[0] if (handle := taken[1]()) is None else handle)]
         if op.startswith("ResourceGather"):
             whole = interpreter.read_variable(inputs[0], outputs[0]._datatype_enum())
             slots[0] = Slot(probes.name_of(inputs[0]), whole, inputs[0])

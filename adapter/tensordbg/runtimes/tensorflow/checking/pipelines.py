@@ -50,7 +50,11 @@ def install(engine: Engine) -> None:
             weakref.finalize(handle, datasets.pop, id(handle), None)
 
     def on_iteration(execution: Execution) -> None:
-        if (dataset := datasets.get(id(execution.inputs[0].value))) is not None:
+        given = execution.inputs[0]
+        # The batch may have come in an optional, and that through a branch.
+        while given.spec.dtype == "variant" and (given.source or (given.producer and given.producer.inputs)):
+            given = given.source.tensors[0] if given.source else given.producer.inputs[0]  # type: ignore[union-attr]
+        if (dataset := datasets.get(id(given.value))) is not None:
             execution.unfold = functools.partial(_unfold, engine, dataset, execution)
 
     replay.on_iteration.append(on_iteration)

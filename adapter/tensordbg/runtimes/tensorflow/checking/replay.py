@@ -105,7 +105,7 @@ def _variable_read(execution: Execution) -> Hashable:
 
 def _link_outside(values: Values, run: Run) -> None:
     for execution in run.executions:
-        if execution.node.op.startswith("IteratorGetNext"):
+        if execution.node.op in ("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue"):
             for listener in on_iteration:
                 listener(execution)
         elif execution.node.op == "EagerPyFunc" and not any(map(values.is_bad, execution.inputs)):

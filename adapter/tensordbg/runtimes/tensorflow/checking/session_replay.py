@@ -59,12 +59,15 @@ class ReplayCopy(SessionCopy):
         nodes, last, texts = super()._build(steps, fetches)
         for step in (self._steps[name] for name in self._variables):
             own, is_resource = self.node(step.name), step.op == "VarHandleOp"
+            # The copy's own node waits for the taps before it.
+            twin = self.copy(step)
+            twin.name = f"{own}/tensordbg_twin"
             given = node_def_pb2.NodeDef(name=f"{own}/tensordbg_old", op="Placeholder")
-            setter = node_def_pb2.NodeDef(name=f"{own}/tensordbg_set", input=[own, given.name])
+            setter = node_def_pb2.NodeDef(name=f"{own}/tensordbg_set", input=[twin.name, given.name])
             setter.op = "AssignVariableOp" if is_resource else "Assign"
             given.attr["dtype"].type = setter.attr["dtype" if is_resource else "T"].type = step.variable_type
             setter.attr["validate_shape"].b = False
-            nodes += [given, setter]
+            nodes += [twin, given, setter]
             texts += [f"{given.name}:0", f"{setter.name}:0"]
         return nodes, last, texts
 
