@@ -28,3 +28,7 @@ MAKERS = {
     "jax.jit": lambda width: training_step(width, jax.jit(descend)),
     "JAX eager": lambda width: training_step(width, descend),
 }
+
+
+def make(name, width):
+    return MAKERS[name](int(width))

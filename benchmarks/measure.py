@@ -1,12 +1,12 @@
 """Prints the figures in docs/speed.md. Run by scripts/bench."""
 
-import socket
 import statistics
 import sys
 import time
 from pathlib import Path
 
 from dap_client import Debugger, Script
+from sides import DEBUGPY, TENSORDBG, Side, under_debugger
 
 HERE = Path(__file__).parent
 WORKLOADS = {
@@ -22,35 +22,13 @@ SAMPLES = {
 }
 WIDTHS = [16, 256]
 PAIRS, ROUNDS, SECONDS = 5, 10, 0.1
-# Otherwise glibc returns pages between steps in some processes and not in others.
-ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-
-
-class Side:
-    def __init__(self, python, adapter, framework):
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            self.debugger = Debugger(python, command=[sys.executable, "-m", *adapter])
-            port = str(server.getsockname()[1])
-            self.debugger.launch(
-                Script(HERE / "serve.py"), args=[port, framework], env=ENVIRONMENT, subProcess=False
-            )
-            with server.accept()[0] as link:
-                self._link = link.makefile("rw")
-
-    def time(self, name, width, seconds):
-        print(name, width, seconds, sep=";", file=self._link, flush=True)
-        return float(self._link.readline())
-
-    def close(self):
-        self._link.close()
-        self.debugger.finish()
-        self.debugger.close()
 
 
 def step_times(python, framework):
     rows = {(name, width): ([], [], []) for name in WORKLOADS[framework] for width in WIDTHS}
     for _ in range(PAIRS):
-        plain, ours = (Side(python, each, framework) for each in (["debugpy.adapter"], ["tensordbg", "dap"]))
+        starts = (under_debugger(python, each, ["uncaught"]) for each in (DEBUGPY, TENSORDBG))
+        plain, ours = (Side(start, [f"{framework}_steps"]) for start in starts)
         for case, (bases, ratios, firsts) in rows.items():
             firsts.append(ours.time(*case, 0) / plain.time(*case, 0))
             rounds = []

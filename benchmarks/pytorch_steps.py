@@ -37,3 +37,7 @@ MAKERS = {
     "PyTorch inference": lambda width: inference(*mlp(width)),
     "torch.compile": lambda width: training_step(*mlp(width), torch.compile),
 }
+
+
+def make(name, width):
+    return MAKERS[name](int(width))

@@ -1,17 +1,19 @@
-"""Runs under a debugger, and times the training steps that `measure.py` asks for over a socket."""
+"""Times the training steps that `sides.py` asks for over a socket."""
 
 import importlib
 import socket
 import sys
 import time
 
-makers = importlib.import_module(f"{sys.argv[2]}_steps").MAKERS
+module = importlib.import_module(sys.argv[2])
+if sys.argv[3:]:
+    module.own_checker()
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link, link.makefile("rw") as requests:
     steps = {}
     for request in requests:
-        name, width, seconds = request.strip().split(";")
+        name, size, seconds = request.strip().split(";")
         start, count = time.perf_counter(), 0
-        step = steps.get((name, width)) or steps.setdefault((name, width), makers[name](int(width)))
+        step = steps.get((name, size)) or steps.setdefault((name, size), module.make(name, size))
         while not count or time.perf_counter() - start < float(seconds):
             step()
             count += 1

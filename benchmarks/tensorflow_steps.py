@@ -59,3 +59,7 @@ MAKERS = {
     "Keras fit": keras_epoch,
     "TensorFlow eager": lambda width: tape_step(width, lambda step: step),
 }
+
+
+def make(name, width):
+    return MAKERS[name](int(width))

@@ -86,11 +86,15 @@ class Blame:
         """For an Inf on purpose that has reached the loss: the first node to pick it out or sum it."""
         if verdict.may_be_data or not verdict.path:
             return replace(verdict, cause=Cause.DATA)
-        sizes = [math.prod(size or 0 for size in spot.tensor.spec.shape or ()) for spot in verdict.path]
-        ops = [each.node.op for each in verdict.executions]
-        shrinking = (n for n in range(1, len(ops)) if sizes[n] < sizes[n - 1] and not _SLICES.search(ops[n]))
-        start = next(shrinking, len(ops) - 1)
+        start = next((n for n, spot in enumerate(verdict.path) if self._picks(spot)), len(verdict.path) - 1)
         return Verdict(Cause.MISUSED, verdict.path[start], verdict.path[start:])
+
+    def _picks(self, spot: Spot) -> bool:
+        maker, elements = spot.tensor.producer, self.spots.elements(spot.tensor)
+        if maker is None or elements is None or _SLICES.search(maker.node.op):
+            return False
+        given = (self.spots.elements(each) for each in maker.inputs if self.spots.bad(each).size)
+        return any(each is not None and each.size > elements.size for each in given)
 
     def _differ(self, a: Spot, b: Spot) -> bool:
         return self.spots.value(a) != self.spots.value(b)

@@ -44,7 +44,14 @@ def explain(blame: Blame, verdict: Verdict, harm: Harm) -> Finding:
         forward = blame.forward_of(culprit)
         what = computed(spots, first, forward)
         notes += _discarded(blame, culprit, path) or remedies.usual(spots, verdict, forward)
-    return Finding("nonfinite", culprit, f"{what}; reaches {harm.text}{_route(path)}", notes, path, verdict.cause is Cause.DATA)
+    return Finding(
+        "nonfinite",
+        culprit,
+        f"{what}; reaches {harm.text}{_route(path)}",
+        notes,
+        path,
+        verdict.cause is Cause.DATA,
+    )
 
 
 def computed(spots: Spots, spot: Spot, forward: Execution | None) -> str:

@@ -74,7 +74,7 @@ class Engine:
         self.sees_eager_ops = self.observer.is_awake
         self.on_rearm: list[Callable[[], None]] = []
         # Called on a thread of the script's when it goes on from a stop, or passes a breakpoint.
-        self.on_thread: list[Callable[[], None]] = []
+        self.on_thread: list[Callable[[], object]] = []
         self.new_graph_number = itertools.count().__next__
         self._run_numbers = itertools.count(1)
         self.last_run = 0

@@ -83,6 +83,12 @@ class Trail:
     def operand(self, slot: Slot) -> Tensor:
         return self._scribe.operand(slot)
 
+    def mark_on_purpose(self, slots: Sequence[Slot]) -> None:
+        self._mark(slots, _PURPOSE)
+
+    def is_on_purpose(self, known: Tensor) -> bool:
+        return all(each.verdict is _PURPOSE for each in (known.source.tensors if known.source else [known]))
+
     def recall(self, forward: Forward) -> Execution:
         return self._scribe.recall(forward)
 

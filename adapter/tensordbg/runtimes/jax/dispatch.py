@@ -60,9 +60,8 @@ class _Dispatcher:
             # A call by a watch must not open the fast path for the script's.
             return native(), engine.is_armed or engine.sees_eager_ops
         checks, is_run = engine.checks, bool(self.guard.call(self.is_run, params))
-        # The fast path has no hook before a call, by which to keep what is donated.
-        donates = checks.is_on and any(params["donated_invars"])
-        copies = checks.guard.call(self.inspector.keep_donated, params, arguments) if donates else None
+        donated, keep = params["donated_invars"], self.inspector.donations.before_call
+        copies = checks.guard.call(keep, donated, arguments) if checks.is_on and any(donated) else None
         self.thread.is_in_call = True
         try:
             if is_run:
@@ -75,7 +74,7 @@ class _Dispatcher:
                 checks.guard.call(
                     self.inspector.after_call, params, arguments, copies or arguments, results, is_run
                 )
-            return results, is_wanted_again or donates
+            return results, is_wanted_again
         finally:
             self.thread.is_in_call = False
 
@@ -149,6 +148,8 @@ def install(engine: Engine) -> None:
             return outcomes[0][1]
 
         flat, is_wanted_again = dispatcher.call(p.params, args_flat, native)
+        if checks.is_on and id(fun) in counted and any(p.params["donated_invars"]):
+            is_wanted_again |= not checks.guard.call(dispatcher.inspector.donations.after_call, fun, flat)
         if outcomes and not is_wanted_again:
             return outcomes[0]
         # With no executable, JAX has nothing to put on the fast path.

@@ -20,6 +20,11 @@ KEY: Any = _C._parse_dispatch_key(_NAME)
 KEYS = _C.DispatchKeySet(KEY)
 # A tensor that has been through Python cannot become a subclass's, as in `MyTensor([1, 2])`.
 _UNSEEN = ops.NOT_NODES - {"_local_scalar_dense"} | {"lift_fresh"}
+# The common ones. Only the index needs them, and they are half of a transformer's ops.
+VIEWS = frozenset(
+    {"t", "view", "_unsafe_view", "transpose", "permute", "expand", "squeeze", "unsqueeze", "select", "slice"}
+    | {"split", "split_with_sizes", "unbind", "as_strided", "diagonal", "unfold", "_reshape_alias"}
+)
 
 
 def install(engine: Engine, kernel: Callable[..., Any]) -> bool:
@@ -33,9 +38,10 @@ def install(engine: Engine, kernel: Callable[..., Any]) -> bool:
         )
         return False
     others, aten = (_C._dispatch_library("IMPL", space, _NAME) for space in ("_", "aten"))
+    unseen = _UNSEEN | VIEWS if engine.observer.guard.broken else _UNSEEN
     others.fallback_fallthrough(_NAME)
     for space, _, name in (each.partition("::") for each in _C._dispatch_get_all_op_names()):
-        if space == "aten" and name.partition(".")[0] not in _UNSEEN:
+        if space == "aten" and name.partition(".")[0] not in unseen:
             aten.impl(name, KEY, functools.partial(kernel, name))
     # For good: a thread may still run an op while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((others, aten)))

@@ -19,7 +19,7 @@ from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
 from tensordbg.runtimes.tensorflow.checking.effects import Log, Stash
-from tensordbg.runtimes.tensorflow.checking.functions import Inspector
+from tensordbg.runtimes.tensorflow.checking.functions import Inspector, latest
 from tensordbg.runtimes.tensorflow.interpreter import Interpreter, can_interpret
 from tensordbg.runtimes.tensorflow.streams import Streams
 from tensordbg.runtimes.tensorflow.taps import Taps
@@ -205,6 +205,8 @@ def install(engine: Engine) -> None:
         is_checked = checks.is_on and number
         inspector = (inspector or checks.guard.call(calls.inspector_of, key)) if is_checked else None
         old = checks.guard.call(inspector.before, tensor_inputs) if inspector else None
+        if not inspector:
+            latest.take()
         if type(chosen) is Stepped:
             outputs = chosen.run()
         else:

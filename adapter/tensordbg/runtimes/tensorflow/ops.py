@@ -56,6 +56,12 @@ def writes_variable(op: str) -> bool:
 
 
 @functools.cache
+def may_write_variables(op: str) -> bool:
+    is_known_not_to = reads_variable(op) or op.startswith(("IteratorGetNext", "Random"))
+    return bool(definition(op).is_stateful) and not is_known_not_to
+
+
+@functools.cache
 def takes_seed(op: str) -> bool:
     """Such an op's kernel holds a random stream, which no other kernel can continue."""
     found = definition(op)

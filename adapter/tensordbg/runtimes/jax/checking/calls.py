@@ -12,7 +12,6 @@ from jax._src import array, core, pjit, source_info_util
 from jax._src.interpreters import ad
 
 from tensordbg.checks.harm import Harm
-from tensordbg.engine.checking import replays
 from tensordbg.engine.checking.glances import Forward
 from tensordbg.engine.checking.ledger import Ledger
 from tensordbg.engine.checking.scribe import Op
@@ -21,6 +20,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
 from tensordbg.runtimes.jax import aliases, calls, modules, ops, tags
 from tensordbg.runtimes.jax.checking import replay
+from tensordbg.runtimes.jax.checking.donations import Donations, copies_of
 from tensordbg.runtimes.jax.functions import Function
 from tensordbg.tensors.statistics import may_be_nonfinite
 
@@ -33,14 +33,9 @@ def _are_finite(values: list[Any]) -> Any:
     return jnp.stack([jnp.isfinite(each).all() for each in values])
 
 
-@jax.jit  # type: ignore[untyped-decorator]
-def _copies(values: list[Any]) -> list[Any]:
-    return list(map(jnp.copy, values))
-
-
 @functools.cache
 def trail_of(engine: Engine) -> Trail:
-    return Trail(engine, Ledger(ops.spec_of_value, lambda value: _copies([value])[0]))
+    return Trail(engine, Ledger(ops.spec_of_value, lambda value: copies_of([value])[0]))
 
 
 class Inspector:
@@ -49,6 +44,7 @@ class Inspector:
         self._function_of = function_of
         self._trail = trail_of(engine)
         self._callbacks = replay.CallbackLog(engine)
+        self.donations = Donations(engine)
         self._is_inexact: dict[object, bool] = {}
         self._is_on_host: bool | None = None
 
@@ -73,22 +69,14 @@ class Inspector:
             are_finite = np.asarray(_are_finite([results[n] for n in chosen]).addressable_data(0))
         return [n for n, is_finite in zip(chosen, are_finite, strict=True) if not is_finite]
 
-    def keep_donated(self, params: Params, arguments: Sequence[Any]) -> list[Any]:
-        """The arguments, with a copy in place of each that the call is about to use up."""
-        kept, donated = list(arguments), [n for n, each in enumerate(params["donated_invars"]) if each]
-        donated = [n for n in donated if isinstance(kept[n], jax.Array) and not kept[n].is_deleted()]
-        if donated and replays.can_copy(sum(kept[n].nbytes for n in donated), jax.default_backend() == "cpu"):
-            with self._engine.looking():
-                for position, copy in zip(donated, _copies([kept[n] for n in donated]), strict=True):
-                    kept[position] = copy
-        return kept
-
     def after_fast_call(self, function: Any, args: Any, kwargs: Any, output: Any, is_run: bool) -> None:
-        results = [output] if type(output) is _ARRAY else jax.tree.leaves(output)
+        results, donations = [output] if type(output) is _ARRAY else jax.tree.leaves(output), self.donations
+        copies = donations.after_fast_call(function, (args, kwargs), results) if is_run else {}
         if bad := self.bad_among(results):
             # From JAX's cache of traces.
             found, arguments = pjit._infer_params(function._fun, function._jit_info, args, kwargs)
-            self._report(found.params, arguments, arguments, results, bad, is_run)
+            kept = [copies.get(id(each), each) for each in arguments]
+            self._report(found.params, arguments, kept, results, bad, is_run)
         self._callbacks.entries.clear()
 
     def after_call(

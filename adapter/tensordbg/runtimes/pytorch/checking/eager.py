@@ -48,8 +48,7 @@ class _Facts:
 def _learn(name: str) -> _Facts:
     function = kernels.overload(name)
     op = ops.describe(function)
-    # Without autograd, an op such as `to` comes here whole, and may compute.
-    is_view = function.is_view and not (op.name == "to" or op.written)
+    is_view = op.name in kernels.VIEWS
     is_moving, is_finite, is_delicate, is_overwriting = (
         bool(each.fullmatch(op.name)) for each in (_MOVING, _ALWAYS_FINITE, _DELICATE, _OVERWRITING)
     )
@@ -75,7 +74,7 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
         torch.Tensor,
         torch.strided,
     )
-    guarded, known = checks.guard.call, dict[str, _Facts]()
+    guarded, known, is_recorded = checks.guard.call, dict[str, _Facts](), recorder.ledger.has_any
 
     def kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
         facts = known.get(name) or known.setdefault(name, _learn(name))
@@ -91,17 +90,29 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
             )
             if not is_checked:
                 return result
-            number, note = next_number(), None
-            if number != notes.number or facts.op.written:
-                note = Note(facts.op.name, glance(positions), progress.modules, replayed.places)
-                guarded(remember, note, number, facts, args, result, before)
-            if not entries and (facts.is_moving or facts.is_finite):
+            if (number := next_number()) != notes.number or facts.op.written:
+                note = (facts.op.name, glance(positions), progress.modules, replayed.places)
+                if facts.is_delicate or facts.op.written or len(notes.forward) > MOST_NOTES:
+                    guarded(remember, Note(*note), number, facts, args, result, before)
+                else:
+                    notes.number, notes.forward[number - 1] = number, note
+            if facts.is_finite or (facts.is_moving and (not entries or not guarded(is_recorded, args))):
                 return result
-            if type(result) is plain and result.is_cpu and result.layout is strided and not facts.op.written:
-                if result.dtype not in SUMS:
-                    return result
-                with no_modes():
-                    if not result.is_nested and isfinite(result.sum(dtype=SUMS[result.dtype]).item()):
+            with no_modes():
+                for each in result if type(result) is tuple else (result,):
+                    if each is None or (type(each) is plain and each.dtype not in SUMS):
+                        continue
+                    if (
+                        type(each) is not plain
+                        or not each.is_cpu
+                        or each.layout is not strided
+                        or each.is_nested
+                    ):
+                        break
+                    if not isfinite(each.sum(dtype=SUMS[each.dtype]).item()):
+                        break
+                else:
+                    if result is not None and not (entries and facts.op.written):
                         return result
             guarded(recorder.after_op, facts.function, args, kwargs, result, before)
             return result
@@ -120,7 +131,7 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
                 notes.weight += 64
             notes.number, notes.forward[number - 1] = number, note
         notes.weight += 1
-        if notes.weight > MOST_NOTES:
+        if notes.weight + len(notes.forward) > MOST_NOTES:
             notes.age()
 
     return kernel

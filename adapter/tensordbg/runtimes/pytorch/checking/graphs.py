@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,6 +21,8 @@ from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.records import Recorder, replayed
 from tensordbg.runtimes.pytorch.mode import state
 from tensordbg.runtimes.pytorch.runs import progress
+
+_VERSION = operator.attrgetter("_version")
 
 
 class CheckedGraph:
@@ -38,9 +42,10 @@ class CheckedGraph:
         def run_and_check(*inputs: Any) -> Any:
             if not checks.is_on or self._engine.thread.is_looking:
                 return compiled(*inputs)
-            seeds, versions = _seeds(), list(map(_version, inputs))
+            counted = [each for each in inputs if type(each) in probes.PLAIN and not each.is_inference()]
+            seeds, versions = _seeds(), list(map(_VERSION, counted))
             outputs = compiled(*inputs)
-            written = [each for each, old in zip(inputs, versions, strict=True) if _version(each) != old]
+            written = list(itertools.compress(counted, map(operator.ne, versions, map(_VERSION, counted))))
             run = _Run(self, inputs, seeds, any(each.requires_grad for each in written), watch_closely)
             checks.guard.call(run.after_forward, list(outputs), written)
             return outputs
@@ -216,10 +221,6 @@ def _autocast_keys() -> Any:
 
 def _seeds() -> list[Any]:
     return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-
-
-def _version(value: Any) -> int:
-    return value._version if type(value) in probes.PLAIN and not value.is_inference() else 0
 
 
 def _pattern(gradient: Any) -> Hashable:

@@ -160,19 +160,21 @@ class _Optimizers:
             self._recorder.trail.reaches(weight.grad, GRADIENT)
 
     def _after_step(self, optimizer: Any, is_one_node: bool) -> None:
-        recorder, weights = self._recorder, list(_weights(optimizer))
-        owned = {
-            id(w): [w, *filter(torch.is_tensor, optimizer.state.get(w, {}).values())] for w, _ in weights
-        }
+        recorder, owned = self._recorder, list[Any]()
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    kept = optimizer.state.get(weight, {})
+                    owned += (weight, *[each for name, each in kept.items() if name != "step"])
+        if is_one_node:
+            note = Note("step", glance(self._engine.positions), None, ())
+            recorder.notes.steps.append((torch._C._autograd._get_sequence_nr(), note, weakref.ref(optimizer)))
         with tensors.unseen(), torch._C._ExcludeDispatchKeyGuard(kernels.KEYS):
-            bad = set(map(id, probes.bad_among([t for each in owned.values() for t in each if t.dim()])))
-            if is_one_node:
-                note = Note("step", glance(self._engine.positions), None, ())
-                number = torch._C._autograd._get_sequence_nr()
-                for weight in (w for w, _ in weights if tensors.is_dense(w)):
-                    recorder.notes.writes.setdefault(tensors.storage_of(weight), []).append((number, note))
-        for weight, group in weights if bad else ():
-            spoiled = [each for each in owned[id(weight)] if id(each) in bad]
+            bad = set(map(id, probes.bad_among(owned)))
+        for weight, group in _weights(optimizer) if bad else ():
+            spoiled = [
+                each for each in (weight, *optimizer.state.get(weight, {}).values()) if id(each) in bad
+            ]
             if spoiled and is_one_node:
                 self._record(optimizer, group, weight, spoiled)
             for each in spoiled:

@@ -1,7 +1,7 @@
 """PyTorch's tensors share and overwrite memory, so their records are filed by storage."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,16 @@ class StorageLedger(Ledger):
             [tensor for _, tensor in parts], lambda offset: _locate(layout.address(offset), parts)
         )
         return view
+
+    def has_any(self, values: Iterable[Any]) -> bool:
+        """Of these tensors and lists of tensors, or whether that is not quick to tell."""
+        for value in values:
+            if type(value) in probes.PLAIN and value.layout is torch.strided and not value.is_nested:
+                if torch._C._storage_address(value) in self.entries:
+                    return True
+            elif isinstance(value, torch.Tensor) or (type(value) is list and self.has_any(value)):
+                return True
+        return False
 
     def put(self, value: Any, tensor: Tensor) -> None:
         self.sweep()

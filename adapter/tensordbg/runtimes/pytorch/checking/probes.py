@@ -35,12 +35,17 @@ def is_bad(tensor: Any) -> bool:
 
 
 def bad_among(candidates: list[Any]) -> list[Any]:
-    """With one wait for a device, however many they are."""
-    groups: dict[object, list[Any]] = {}
-    for each in filter(is_readable, candidates):
-        groups.setdefault((each.device, each.dtype), []).append(stored(each))
-    with torch.no_grad():
-        sums = (
-            torch.stack([t.sum(dtype=SUMS[t.dtype]) for t in group]).sum().item() for group in groups.values()
-        )
-        return [] if all(map(isfinite, sums)) else list(filter(is_bad, candidates))
+    """With one wait for each device, however many they are."""
+    found, elsewhere = 0.0, dict[object, list[Any]]()
+    with torch._C._AutoDispatchBelowADInplaceOrView():
+        for each in candidates:
+            if type(each) in PLAIN and each.is_cpu and each.layout is torch.strided and not each.is_nested:
+                found += each.sum(dtype=SUMS[each.dtype]).item() if each.dtype in SUMS else 0
+            elif is_readable(each):
+                elsewhere.setdefault(each.device, []).append(stored(each).sum(dtype=SUMS[each.dtype]))
+        found += sum(torch.stack(totals).sum().item() for totals in elsewhere.values())
+    return [] if isfinite(found) else list(filter(is_bad, candidates))
+
+
+def is_mask(tensor: Any) -> bool:
+    return bool(((tensor == 0) | (tensor == 1) | tensor.isinf()).all())

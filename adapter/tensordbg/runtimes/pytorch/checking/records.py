@@ -2,6 +2,7 @@
 
 import cmath
 import functools
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from tensordbg.engine.origins import Capture
 from tensordbg.graph.node import Pass
 from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place
-from tensordbg.runtimes.pytorch import ops, tensors
+from tensordbg.runtimes.pytorch import kernels, ops, tensors
 from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.forwards import Note, Notes
 from tensordbg.runtimes.pytorch.checking.ledger import StorageLedger
@@ -28,6 +29,25 @@ from tensordbg.runtimes.pytorch.paths import Paths
 from tensordbg.runtimes.pytorch.runs import progress
 
 _MOST_COPIED = 1 << 14
+# Views leave no note, so theirs would be the next op's.
+_UNNOTED = re.compile(
+    rf".*CopySlices|({'|'.join(name.replace('_', '') for name in kernels.VIEWS)})Backward\d", re.IGNORECASE
+)
+_MASKING = frozenset(
+    {
+        "add",
+        "add_",
+        "masked_fill",
+        "masked_fill_",
+        "where",
+        "full",
+        "full_like",
+        "scalar_tensor",
+        "triu",
+        "tril",
+        "clone",
+    }
+)
 # By the identity of each tensor that an op writes, its record from before.
 Before = dict[int, Tensor]
 
@@ -93,8 +113,10 @@ class Recorder:
         op = ops.describe(function)
         outputs = list(ops.tensors_in(result)) or op.written_tensors(op.named(args, kwargs))
         with _C._DisableTorchDispatch():
-            bad = probes.bad_among(outputs) if len(outputs) > 3 else list(filter(probes.is_bad, outputs))
-        if (bad or (op.written and self.ledger.entries)) and self._is_scripts():
+            if op.name in _MASKING and self._only_masks(op.named(args, kwargs), outputs[0], before or {}):
+                return
+            bad = probes.bad_among(outputs)
+        if (bad or (op.written and self.ledger.has_any(outputs))) and self._is_scripts():
             with tensors.unseen():
                 self._engine.host.untraced(
                     self._record, function, op.named(args, kwargs), outputs, bad, before or {}
@@ -112,6 +134,25 @@ class Recorder:
         inputs = [record(f"input {n}", each) for n, each in enumerate(note.inputs)]
         outputs = [record("", each) for each in note.outputs]
         return Forward(note.op, note.glance, self.scope(note.modules), inputs, outputs, note.within)
+
+    def _only_masks(self, arguments: dict[str, Any], result: Any, before: Before) -> bool:
+        """Attention does this in every layer, so an Inf that is plainly on purpose gets no record."""
+        if type(result) is not torch.Tensor or not probes.is_readable(result) or result.is_sparse or before:
+            return False
+        if not cmath.isinf(result.sum(dtype=probes.SUMS[result.dtype]).item()):
+            return False
+        given = [each for each in ops.tensors_in(list(arguments.values())) if each is not result]
+        bad = probes.bad_among(given)
+        is_literal = any(isinstance(each, float) and cmath.isinf(each) for each in arguments.values())
+        known = [self.ledger.find(each) for each in bad]
+        is_masked = (is_literal or bad) and all(
+            self.trail.is_on_purpose(record) if record else probes.is_mask(value)
+            for value, record in zip(bad, known, strict=True)
+        )
+        if is_masked and all(each.dtype in (result.dtype, torch.bool) or not each.dim() for each in given):
+            self.trail.mark_on_purpose([Slot("", result)])
+            return True
+        return False
 
     def _is_scripts(self) -> bool:
         is_unseen = _C._dispatch_tls_is_dispatch_key_excluded(_C.DispatchKey.Python)
@@ -144,7 +185,7 @@ class Recorder:
             compute = _Computation(function, arguments) if is_repeatable else None
             described = Op(op.name, pass_, scope, "", forward, attributes, compute, within=replayed.places)
             execution = self.trail.record(described, inputs, [Slot("", each) for each in made])
-            note = self.notes.forward.get(self.notes.number - 1)
+            note = self.notes.of_number(self.notes.number - 1)
             if (
                 execution
                 and note
@@ -166,7 +207,7 @@ class Recorder:
         # A hook, a checkpoint or a `backward` of the user's has lines of its own.
         is_users = len(glance(self._engine.positions)) > progress.backward_depth
         note = None if is_users else self.notes.of_number(derivative._sequence_nr())
-        if note and not isinstance(derivative, BackwardCFunction) and "CopySlices" in derivative.name():
+        if _UNNOTED.fullmatch(derivative.name()) and not isinstance(derivative, BackwardCFunction):
             note = None
         return "backward", note and self.forward_of(note), derivative.name().rpartition(":")[2]
 

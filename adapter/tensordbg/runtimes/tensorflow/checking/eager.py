@@ -23,7 +23,7 @@ from tensordbg.engine.origins import running_frames
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import interpreter, kernels, ops
-from tensordbg.runtimes.tensorflow.checking import probes, replay
+from tensordbg.runtimes.tensorflow.checking import functions, probes, replay
 
 _TO_HOST = ("numpy", "__float__", "__array__", "__str__", "__repr__", "__format__")
 _SHOWING = re.compile(r"StringFormat|SaveV2|Write\w*Summary")
@@ -54,6 +54,8 @@ class Inspector:
         self._engine = engine
         self._trail = probes.trail_of(engine)
         self._own = _Thread()
+        # The console may have written a variable at a stop.
+        engine.on_thread.append(functions.latest.take)
         _follow_host(engine)
 
     def around_fast_path(self, path: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,6 +101,8 @@ class Inspector:
         self, op: str, inputs: Sequence[Any], attributes: Any, outputs: Any, reads: Sequence[Seen]
     ) -> None:
         engine, execution = self._engine, None
+        if functions.latest.reading[0] and ops.may_write_variables(op):
+            functions.latest.take()
         if outputs and probes.bad_among(engine, outputs):
             execution = self._record(op, inputs, attributes, list(outputs), reads)
         elif not outputs and ops.writes_variable(op):
@@ -129,7 +133,10 @@ class Inspector:
             return None
         slots, is_source = self._slots(inputs, reads), ops.is_data_source(op)
         if op == "OptionalGetValue" and (taken := self._own.optional) and taken[0] == id(inputs[0]):
-            is_source, slots = True, [Slot("iterator", inputs[0] if (handle := taken[1]()) is None else handle)]
+            is_source, slots = (
+                True,
+                [Slot("iterator", inputs[0] if (handle := taken[1]()) is None else handle)],
+            )
         if op.startswith("ResourceGather"):
             whole = interpreter.read_variable(inputs[0], outputs[0]._datatype_enum())
             slots[0] = Slot(probes.name_of(inputs[0]), whole, inputs[0])

@@ -1,6 +1,7 @@
 """Looks at the results and the variables of each `tf.function` call, and replays one that has bad ones."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,19 @@ scales: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _VARIANT, _INT64 = dtypes.variant.as_datatype_enum, dtypes.int64.as_datatype_enum
 
 
+class _Latest:
+    """The variables that the last call wrote, and their values, until anything else may have written one."""
+
+    reading: tuple[object, list[Any] | None] = (None, None)
+
+    def take(self) -> tuple[object, list[Any] | None]:
+        reading, self.reading = self.reading, (None, None)
+        return reading
+
+
+latest, _ID = _Latest(), operator.attrgetter("_id")
+
+
 class Inspector:
     """For one outermost function."""
 
@@ -45,9 +59,11 @@ class Inspector:
 
     def before(self, inputs: Sequence[Any]) -> list[Any] | None:
         """While we hold a variable's value, TensorFlow writes its next one to other memory."""
+        reader, values = latest.take()
         if self._keeps_old_values is False:
             return None
-        values = self._read_written(inputs)
+        if reader != self._identity(inputs):
+            values = self._read_written(inputs)
         if values and self._keeps_old_values is None:
             size = sum(size_of(ops.spec_of(each)) for each in values)
             self._keeps_old_values = replays.can_copy(size, all("CPU" in each.device for each in values))
@@ -63,6 +79,8 @@ class Inspector:
     ) -> None:
         if (new := self._read_written(inputs)) is None:
             self._engine.checks.cannot_watch(f"The variables that {self._title} writes cannot be checked.")
+        if self._keeps_old_values:
+            latest.reading = (self._identity(inputs), new)
         bad = probes.bad_among(self._engine, [*outputs, *(new or ())])
         is_stuck = bool(scales and old and new) and self._is_scaler_stuck(inputs, old or [], new or [])
         if not (bad or is_stuck):
@@ -117,6 +135,9 @@ class Inspector:
             raise Unreproduced("the values that its variables had before were not kept")
         after = {s.position[1]: s.value for s in slots if isinstance(s.position, tuple)}
         return replay.replay(self._engine, self._body, self._program(), number, inputs, records, after, log)
+
+    def _identity(self, inputs: Sequence[Any]) -> list[int]:
+        return list(map(_ID, map(inputs.__getitem__, self._written)))
 
     def _read_written(self, inputs: Sequence[Any]) -> list[Any] | None:
         return _read(list(map(inputs.__getitem__, self._written)), self._reading) if self._written else []

@@ -54,12 +54,16 @@ class Inspector:
         ]
         self.extra_fetches = [find(name).outputs[slot]._as_tf_output() for name, slot in self._kept]
         self.is_watched_closely = False
+        # TensorFlow logs each attempt to read a variable that has no value yet.
+        writes = {step.op for step in plan.steps if ops.writes_variable(step.op)}
+        self._only_initializes = writes <= set(variables.REPLACING)
 
     def before(self, session: Any) -> list[Any]:
         known = _variables.setdefault(session, {})
         if missing := [step.name for step in self._written if step.name not in known]:
             known |= {name: _Variable() for name in missing}
-            self._refresh(session)
+            if not self._only_initializes:
+                self._refresh(session)
         return [known[step.name].value for step in self._written]
 
     def after(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from tensordbg.graph.run import Execution, Run, Source, Tensor
 from tensordbg.runtimes.tensorflow import ops
 
-_REPLACING = ("Assign", "AssignVariableOp")
+REPLACING = ("Assign", "AssignVariableOp")
 
 
 def follow(
@@ -23,7 +23,7 @@ def follow(
                 execution.outputs[0].source = Source.copy(value)
             elif op.startswith("ResourceGather"):
                 execution.inputs += (value,)
-        if execution.written and op not in _REPLACING:
+        if execution.written and op not in REPLACING:
             execution.inputs += tuple(current[each] for each in execution.written if each in current)
         writers |= dict.fromkeys(execution.written, execution)
         current |= dict(zip(execution.written[:1], execution.outputs, strict=False))

@@ -1,0 +1,56 @@
+"""The time that the default check adds to a training step, beside what the framework's own checker adds."""
+
+import statistics
+import subprocess
+import sys
+
+from sides import DEBUGPY, ENVIRONMENT, SERVER, TENSORDBG, Side, under_debugger
+
+MODES = {
+    "pytorch": ["PyTorch eager", "torch.compile"],
+    "jax": ["jax.jit", "jax.jit, donating", "JAX eager"],
+    "tensorflow": ["Session", "tf.function", "TensorFlow eager"],
+}
+MODELS = ["MLP", "CNN", "transformer"]
+TRIALS, ROUNDS, SECONDS = 3, 7, 0.1
+
+
+def at_terminal(*runner):
+    def start(arguments):
+        process = subprocess.Popen([sys.executable, *runner, SERVER, *arguments], env=ENVIRONMENT, stdout=2)
+        return lambda: process.wait() == 0 or sys.exit("The script failed.")
+
+    return start
+
+
+def compare(framework, starts):
+    rows = {(mode, model): [] for mode in MODES[framework] for model in MODELS}
+    for _ in range(TRIALS):
+        words = ([f"checked.{framework}_models", *extra] for extra in ([], ["own_checker"], []))
+        sides = [Side(start, each) for start, each in zip(starts, words, strict=True)]
+        for case, trials in rows.items():
+            for side in sides * 3:
+                side.time(*case, 0)
+            rounds = []
+            for number in range(ROUNDS):
+                times = {
+                    side: side.time(*case, SECONDS) for side in sides[number % 3 :] + sides[: number % 3]
+                }
+                rounds.append((times[sides[0]], *(times[side] / times[sides[0]] for side in sides[1:])))
+            trials.append(list(map(statistics.median, zip(*rounds, strict=True))))
+        for side in sides:
+            side.close()
+    for (mode, model), trials in rows.items():
+        plain, theirs, ours = map(statistics.median, zip(*trials, strict=True))
+        spread, target = sorted(each[2] for each in trials), 1 + max((theirs - 1) / 2, 0.05)
+        cells = [mode, model, f"{plain * 1e3:.1f} ms", f"{theirs:.2f}", f"{target:.2f}"]
+        print(f"| {' | '.join(cells)} | {ours:.2f} ({spread[0]:.2f} to {spread[-1]:.2f}) |", flush=True)
+
+
+how, *frameworks = sys.argv[1:]
+starts = [at_terminal(), at_terminal(), at_terminal("-m", "tensordbg", "check", "--python", sys.executable)]
+if how == "F5":
+    starts = [under_debugger(sys.executable, each) for each in (DEBUGPY, DEBUGPY, TENSORDBG)]
+print(f"\nUnder {how}:\n\n| mode | model | plain | own checker | target | tensordbg |\n|" + " --- |" * 6)
+for framework in frameworks:
+    compare(framework, starts)
