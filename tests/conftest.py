@@ -13,6 +13,8 @@ ROOT = Path(__file__).parent.parent
 
 pytest_plugins = ["runtime"]
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+# Idle threads of OpenMP would spin on the core that the other worker needs.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def pytest_addoption(parser):

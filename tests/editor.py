@@ -131,9 +131,15 @@ class Window:
 
     def command(self, title, *answers):
         """Each answer is the text of a prompt, and what to type there."""
-        self.page.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(f">{title}")
-        self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
+        # A stop moves the focus a little later, which closes the palette.
+        for _ in range(PATIENCE_MS // 6000):
+            self.press("F1")
+            with contextlib.suppress(TimeoutError):
+                self.page.locator(".quick-input-box input").fill(f">{title}", timeout=3000)
+                self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click(
+                    timeout=3000
+                )
+                break
         for prompt, answer in answers:
             expect(self.page.locator(".quick-input-widget")).to_contain_text(prompt)
             self.page.locator(".quick-input-box input").fill(answer)

@@ -1,4 +1,8 @@
+import json
 import re
+import subprocess
+import sys
+from typing import NamedTuple
 
 ALL_BUT_ANY = ["nonfinite", "broadcast", "index", "cut-gradient"]
 
@@ -29,3 +33,37 @@ def assert_stopped_as_marked(d, script):
         (str(script.path), script.line("# expect:")),
         marks_of(script)["expect"],
     ), message
+
+
+class Outcome(NamedTuple):
+    code: int
+    stdout: str
+    stderr: str
+    findings: list
+
+
+def check(python, script, *options, arguments=()):
+    """A real `tensordbg check`, with no terminal."""
+    report = script.path.with_suffix(".json")
+    command = [
+        sys.executable,
+        "-m",
+        "tensordbg",
+        "check",
+        "--python",
+        python,
+        "--json",
+        report.name,
+        *options,
+    ]
+    done = subprocess.run(
+        [*command, script.path.name, *arguments],
+        cwd=script.path.parent,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "A fault in tensordbg" not in done.stderr, done.stderr
+    findings = json.loads(report.read_text())["findings"] if report.exists() else None
+    return Outcome(done.returncode, done.stdout, done.stderr, findings)

@@ -1,7 +1,6 @@
 """Each fault stops once, on its line, and the script then prints what it prints with no debugger."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -11,13 +10,15 @@ import tensorflow_faults
 from checking import ALL_BUT_ANY, assert_stopped_as_marked, finding_of, marks_of, session_for
 
 FRAMEWORKS = {"pytorch": pytorch_faults, "jax": jax_faults, "tensorflow": tensorflow_faults}
-CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
 
 
 def listed(table):
     return [
         pytest.param(
-            name, getattr(module, table)[title], id=f"{name}: {title}", marks=pytest.mark.xdist_group(name)
+            name,
+            getattr(module, table)[title],
+            id=f"{name}: {title}",
+            marks=pytest.mark.xdist_group(f"checks in {name}"),
         )
         for name, module in FRAMEWORKS.items()
         for title in getattr(module, table)

@@ -1,30 +1,34 @@
 """Writes down one eager op for a trail: its node, its values, and what its line's names held."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tensordbg.engine import naming
+from tensordbg.engine import naming, snapshots
 from tensordbg.engine.checking import glances
 from tensordbg.engine.checking.glances import Forward
 from tensordbg.engine.checking.ledger import Ledger
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.moments import Moments
+from tensordbg.engine.moments import Moments, frame_id
+from tensordbg.engine.names import frame_names
 from tensordbg.engine.origins import Capture
 from tensordbg.engine.positions import Position
 from tensordbg.engine.retention import size_of
-from tensordbg.engine.sources import statement_of
+from tensordbg.engine.snapshots import Missing
+from tensordbg.engine.sources import Statement, statement_of
 from tensordbg.engine.values import Values
 from tensordbg.graph.node import Node, Origin, Pass
 from tensordbg.graph.run import Activation, Execution, Source, Tensor
-from tensordbg.graph.site import Place
+from tensordbg.graph.site import Invocation, Moment, Place, Role
+from tensordbg.tensors.lazy import np
 
 if TYPE_CHECKING:
     from tensordbg.engine.checking.trail import Slot
 
 # A culprit is among a trail's first nodes, and only for those are the script's names kept.
 _MOST_WITH_NAMES = 4
+_MOST_COPIED = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +55,7 @@ class Scribe:
         self._engine = engine
         self._ledger = ledger
         self._values = Values(engine.frameworks, None)
-        self._with_names = engine.origins.with_moments(Moments)
-        self._without_names = engine.origins.with_moments(_NoMoments)
+        self._origins = engine.origins.with_moments(_NoMoments)
 
     def operand(self, slot: "Slot") -> Tensor:
         if isinstance(slot.value, Tensor):
@@ -72,9 +75,9 @@ class Scribe:
         size, length = (
             max(each, default=0) for each in zip((0, 0), *map(self.weight, operands), strict=True)
         )
-        capture = (
-            self._capture(operands, inputs) if length < _MOST_WITH_NAMES else self._without_names.capture()
-        )
+        capture = self._origins.capture()
+        if length < _MOST_WITH_NAMES:
+            self._keep_names(capture, operands, inputs)
         stack, forward = (*op.within, *capture.stack), self.recall(op.forward) if op.forward else None
         origin = Origin((self._engine.new_graph_number(), ""), op.op, stack, op.pass_)
         origin.forward = forward.node.origin if forward else None
@@ -103,33 +106,49 @@ class Scribe:
         body = tensor.producer.activation.body if tensor.producer else None
         return (body.size, body.length) if isinstance(body, _Weight) else (0, 0)
 
-    def _capture(self, operands: Sequence[Tensor], inputs: Sequence["Slot"]) -> Capture:
-        capture, frameworks = self._with_names.capture(), self._engine.frameworks
-        records = {
-            frameworks.identity(slot.key): tensor for slot, tensor in zip(inputs, operands, strict=True)
-        }
-        for tensor in operands:
-            for given in tensor.source.tensors if tensor.source else ():
-                records.setdefault(frameworks.identity(given.value), given)
-        unnamed = {each for each in records.values() if not each.producer and not each.name}
-        for moment, (frame, _) in capture.frames.items():
-            statement = statement_of(moment.statement)
-            for name, value in _tensors_in(frame, self._values):
-                known = records.get(frameworks.identity(value))
-                if known in unnamed and known and not known.name:
-                    known.name = name
-                if name in moment.before and statement and name in statement.reads:
-                    moment.before[name] = known or Tensor(
-                        name, self._ledger.spec_of(value), self._ledger.hold(value)
-                    )
-            if moment.invocation and moment.invocation.local_names:
-                # By the time of a stop, another call may have this frame's address.
-                moment.invocation.running = None
+    def _keep_names(self, capture: Capture, operands: Sequence[Tensor], inputs: Sequence["Slot"]) -> None:
+        """Gives the inputs that no node made their names, and the innermost line the values of its own."""
+        identity, frames = self._engine.frameworks.identity, self._engine.user_frames()
+        records = {identity(slot.key): tensor for slot, tensor in zip(inputs, operands, strict=True)}
+        for given in (each for tensor in operands if tensor.source for each in tensor.source.tensors):
+            records.setdefault(identity(given.value), given)
+        for frame in frames if not all(each.name for each in records.values()) else ():
+            for name, value in list(frame.f_locals.items()):
+                if self._values.has_elements(value) and (known := records.get(identity(value))):
+                    known.name = known.name or name
         for number, tensor in enumerate(records.values()):
             tensor.name = tensor.name or f"input {number}"
-        capture.frames.clear()
-        self._with_names.moments.forget()
-        return capture
+        depth = next((n for n, place in enumerate(capture.stack) if place.role is Role.USER), None)
+        if depth is not None and (statement := statement_of(capture.stack[depth].span)):
+            moment = self._moment(frames[0], statement, records)
+            capture.stack[depth] = replace(capture.stack[depth], moment=moment)
+
+    def _moment(self, frame: FrameType, statement: Statement, records: Mapping[Hashable, Tensor]) -> Moment:
+        scope, names, before = statement.scope, frame_names(frame), dict[str, object]()
+        own = scope.names if scope.parent else frozenset()
+        for name in (own | statement.reads) & names.keys():
+            value = names[name]
+            if name in statement.reads and self._values.has_elements(value):
+                known = records.get(self._engine.frameworks.identity(value))
+                before[name] = known or self._copy(name, value)
+            else:
+                is_large = snapshots.is_container(value)
+                before |= (
+                    {name: Missing()}
+                    if is_large
+                    else snapshots.freeze({name: value}, self._engine.frameworks)
+                )
+        # By the time of a stop, another call of a function may have this frame's address.
+        invocation = Invocation(scope.span, frame.f_globals, own, None if scope.parent else frame_id(frame))
+        invocation.moments.append(Moment(statement.span, invocation, before))
+        return invocation.moments[0]
+
+    def _copy(self, name: str, value: object) -> object:
+        view = self._values.view(value)
+        is_small = (
+            isinstance(view.elements, np.ndarray) and view.elements.size <= _MOST_COPIED and not view.parts
+        )
+        return Tensor(name, view.spec, np.array(view.elements)) if is_small else Missing()
 
     def recall(self, forward: Forward) -> Execution:
         for tensor in forward.outputs:
@@ -148,10 +167,6 @@ class Scribe:
 class _Weight:
     size: int
     length: int
-
-
-def _tensors_in(frame: FrameType, values: Values) -> list[tuple[str, object]]:
-    return [(name, value) for name, value in list(frame.f_locals.items()) if values.has_elements(value)]
 
 
 class _NoMoments(Moments):
