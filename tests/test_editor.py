@@ -43,6 +43,7 @@ def test_f5_on_the_line_fit(tmp_path, sample):
 def test_f5_on_the_pytorch_sample(tmp_path, sample):
     editor = Editor(tmp_path / "editor", SYSTEM_PATH)
     editor.install_with_tensordbg()
+    sample("masked_pooling.py")
     with editor.open(sample("torch_classifier.py").path) as window:
         window.command("Add Node Breakpoint", ("glob", "gradients/layers.1/relu/*"))
         expect(window.page.locator(".quick-input-widget")).to_be_hidden()
@@ -54,6 +55,17 @@ def test_f5_on_the_pytorch_sample(tmp_path, sample):
         window.command("Remove All Breakpoints")
         window.press("F5")
         expect(window.terminal).to_contain_text("accuracy")
+        expect(window.stack).to_have_count(0)
+
+        window.page.locator(".activitybar").get_by_role("tab", name=re.compile("^Explorer")).click()
+        window.page.locator(
+            ".explorer-folders-view .monaco-list-row", has_text="masked_pooling.py"
+        ).dblclick()
+        window.line("class Pooling").click()
+        window.press("F5")
+        expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
+        expect(window.stack.first).to_contain_text("Pooling/_softmax")
+        expect(window.page.locator(".squiggly-error")).to_be_visible()
 
 
 def test_f5_on_the_jax_sample(tmp_path, sample):

@@ -163,6 +163,7 @@ def test_a_finding_is_a_diagnostic_until_its_line_is_edited_or_a_launch_is_clean
     d.finish()
     assert diagnostic["range"]["start"] == {"line": 1, "character": script.column("log", "torch.log") - 1}
     assert (diagnostic["code"], diagnostic["message"][:19]) == ("nonfinite", "log of 0 gives -Inf")
+    client.until(lambda: "⚠ NaN or Inf in run 1" in client.hints(script.path).get("log", ""))
     client.show(script.path).show(script.path, f"# A new line.\n{text}")
     assert published()["diagnostics"][0]["range"]["start"]["line"] == 2
     client.show(script.path, text.replace("torch.log", "torch.exp"))

@@ -43,7 +43,7 @@ def explain(blame: Blame, verdict: Verdict, harm: Harm) -> Finding:
     else:
         forward = blame.forward_of(culprit)
         what = computed(spots, first, forward)
-        notes += _discarded(blame, culprit, path) or remedies.usual(spots, verdict, forward)
+        notes += _discarded(blame, culprit, path) or remedies.usual(spots, verdict)
     return Finding(
         "nonfinite",
         culprit,

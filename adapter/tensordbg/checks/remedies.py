@@ -1,10 +1,10 @@
 """What usually mends an op that has given NaN or Inf."""
 
+import math
 import re
 
 from tensordbg.checks.blame import Cause, Verdict
 from tensordbg.checks.spots import Spots
-from tensordbg.graph.run import Execution
 
 DISCARDED = (
     "That result is discarded, but its gradient is not, and 0 times NaN or Inf is NaN. "
@@ -36,11 +36,13 @@ _MASK = "The Inf is there on purpose. Select with `where`, or mask with a large 
 _HALF = "float16 ends at 65504. Compute this in float32 or bfloat16."
 
 
-def usual(spots: Spots, verdict: Verdict, forward: Execution | None) -> list[str]:
+def usual(spots: Spots, verdict: Verdict) -> list[str]:
     spot, origin = verdict.path[0], verdict.executions[0].node.origin
     op = (origin.forward or origin).op.lower().replace("_", "")
     if verdict.cause is Cause.MISUSED:
-        return [_MASKED_ROW if "softmax" in op and spots.is_nan(spot) else _MASK]
+        given = (spots.aligned(each, spot) for each in verdict.executions[0].inputs)
+        is_masked = spots.is_nan(spot) and any(each and spots.value(each).real == -math.inf for each in given)
+        return [_MASKED_ROW if "softmax" in op and is_masked else _MASK]
     table = _BACKWARD if origin.forward else _FORWARD
     found = [text for pattern, text in table.items() if re.fullmatch(pattern, op)]
     return found or [_HALF] * (spot.tensor.spec.dtype == "float16" and not spots.is_nan(spot))

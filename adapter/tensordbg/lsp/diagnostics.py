@@ -18,13 +18,19 @@ class Diagnostics:
         self._catalog = catalog
         self._loaded: dict[Path, tuple[Stamp, list[tuple[Record, str]]]] = {}
         self._published: dict[str, list[types.Diagnostic]] = {}
+        # By file and line, what a hint says of a finding there.
+        self.marks: dict[str, dict[int, str]] = {}
 
     def changes(self) -> Iterator[types.PublishDiagnosticsParams]:
-        before, self._published = self._published, {}
+        before, self._published, self.marks = self._published, {}, {}
         for record, text in self._stored():
             uri, diagnostic = self._place(record, text)
             if diagnostic and diagnostic not in self._published.setdefault(uri, []):
                 self._published[uri].append(diagnostic)
+            if diagnostic and record.check.startswith("nonfinite") and (span := record.culprit.span):
+                line = diagnostic.range.start.line + 1 + record.culprit.line - span.line
+                what = "NaN or Inf" + " gradient" * (record.pass_ == "backward")
+                self.marks.setdefault(uri, {})[line] = f"⚠ {what} in run {record.run}"
         for uri in before.keys() | self._published.keys():
             if before.get(uri) != self._published.get(uri):
                 yield types.PublishDiagnosticsParams(uri, self._published.get(uri, []))

@@ -1,6 +1,7 @@
 """What stands at the end of each line, and above each function and class."""
 
 import functools
+from collections.abc import Mapping
 
 from lsprotocol import types
 
@@ -15,14 +16,19 @@ _MOST_WITH_A_RESULT = 3
 _KINDS = {"backward": "gradient node", "update": "optimizer node"}
 
 
-def inlay_hints(document: Document, lines: types.Range) -> list[types.InlayHint]:
+def inlay_hints(document: Document, lines: types.Range, blamed: Mapping[int, str]) -> list[types.InlayHint]:
+    """`blamed` has the marks of the lines that made a finding's NaN or Inf."""
     return [
-        types.InlayHint(document.line_range(line).end, label(document.latest(line)), padding_left=True)
+        types.InlayHint(
+            document.line_range(line).end,
+            label(document.latest(line), blamed.get(line, "")),
+            padding_left=True,
+        )
         for line, _ in document.annotated(lines.start.line + 1, lines.end.line + 1)
     ]
 
 
-def label(spots: list[Spot]) -> str:
+def label(spots: list[Spot], mark: str = "") -> str:
     """For example `Mul f32[100] +2`."""
     # A line may run a compiled function among its eager ops, and each is in a graph of its own.
     spot = max(spots, key=lambda spot: (spot.result_end, not spot.graph.header.is_eager))
@@ -36,7 +42,7 @@ def label(spots: list[Spot]) -> str:
         words = [result.op, shapes_text(_shapes(spot, spots)), f"+{count - 1}" * (count > 1)]
     else:
         words = [counted(count, _KINDS.get(result.pass_, "node") if len(spot.passes) == 1 else "node")]
-    return printable(" ".join(filter(None, [*words, _trouble(spots)])))
+    return printable(" ".join(filter(None, [*words, _trouble(spots) or mark])))
 
 
 def code_lenses(document: Document) -> list[types.CodeLens]:

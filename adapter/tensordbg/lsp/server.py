@@ -48,17 +48,20 @@ class Server(LanguageServer):
         super().__init__("tensordbg", tensordbg.__version__, types.TextDocumentSyncKind.Full)
         self.catalog = Catalog()
         self.settings = Settings()
-        self._diagnostics = Diagnostics(self.catalog)
+        self.diagnostics = Diagnostics(self.catalog)
 
     def scan(self) -> None:
         folders = map(uris.to_fs_path, self.workspace.folders or [self.workspace.root_uri or ""])
-        if self.catalog.scan(filter(None, folders)):
+        has_changed = self.catalog.scan(filter(None, folders))
+        if self.diagnose() or has_changed:
             self.refresh()
-        self.diagnose()
 
-    def diagnose(self) -> None:
-        for changed in self._diagnostics.changes():
-            self.text_document_publish_diagnostics(changed)
+    def diagnose(self) -> bool:
+        """Whether anything has changed."""
+        changes = list(self.diagnostics.changes())
+        for each in changes:
+            self.text_document_publish_diagnostics(each)
+        return bool(changes)
 
     def refresh(self) -> None:
         supported = self.client_capabilities.workspace or types.WorkspaceClientCapabilities()
@@ -124,7 +127,8 @@ def _annotate(server: Server, catalog: Catalog) -> None:
     def inlay_hints(params: types.InlayHintParams) -> list[types.InlayHint]:
         if not server.settings.shows_hints:
             return []
-        return hints.inlay_hints(catalog.at(params.text_document.uri), params.range)
+        uri = params.text_document.uri
+        return hints.inlay_hints(catalog.at(uri), params.range, server.diagnostics.marks.get(uri, {}))
 
     @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
     def code_lenses(params: types.CodeLensParams) -> list[types.CodeLens]:

@@ -4,6 +4,7 @@ A runtime looks at the outputs of each eager op and of each compiled call, and c
 Records refer to the records of their inputs, so a trail lasts just as long as a tensor at its end does.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tensordbg.checks import harm as harms
 from tensordbg.checks.blame import Blame, Cause, Verdict
 from tensordbg.checks.explanation import explain
 from tensordbg.checks.harm import Harm
+from tensordbg.checks.spots import Spot
 from tensordbg.engine.checking.glances import Forward, Glance, glance
 from tensordbg.engine.checking.ledger import Ledger
 from tensordbg.engine.checking.scribe import Op, Scribe
@@ -68,13 +70,19 @@ class Trail:
         # For each function, how many of its calls have given only Infs that are on purpose.
         self._masked_calls: dict[Hashable, int] = {}
 
-    def record(self, op: Op, inputs: Sequence[Slot], outputs: Sequence[Slot]) -> Execution | None:
+    def record(
+        self, op: Op, inputs: Sequence[Slot], outputs: Sequence[Slot], call: Call | None = None
+    ) -> Execution | None:
         """Call after an eager op with a bad output. An input that it overwrote is given as its record."""
         with self._engine.frameworks.inspecting():
             if any(map(self._is_spoiled, inputs)):
                 self._mark(outputs, _SPOILED)
                 return None
             execution = self._scribe.write(op, inputs, outputs)
+            if call:
+                execution.unfold = functools.partial(
+                    _unfold, call, execution, [each.position for each in outputs]
+                )
             for slot, tensor in zip(outputs, (*execution.outputs, *execution.factors), strict=True):
                 if self._values.is_bad(tensor) or not _is_float(tensor):
                     self.ledger.put(slot.key, self._shortened(tensor))
@@ -102,10 +110,9 @@ class Trail:
         if count & (count - 1):
             self._masked_calls[key] += 1
             return self._mark(outputs, _PURPOSE)
-        execution = self.record(Op(call.title, name=call.title, number=call.number), inputs, outputs)
+        execution = self.record(Op(call.title, name=call.title, number=call.number), inputs, outputs, call)
         if execution is None:
             return None
-        execution.unfold = lambda: self._unfold(call, execution, outputs)
         harmed = sorted(
             ((s, t) for s, t in zip(outputs, execution.outputs, strict=True) if s.harm), key=_order
         )
@@ -180,12 +187,6 @@ class Trail:
 
         return Blame(self._values.elements, forward_of)
 
-    def _unfold(self, call: Call, execution: Execution, outputs: Sequence[Slot]) -> None:
-        inner = call.replay(execution.inputs)
-        for slot, tensor in zip(outputs, execution.outputs, strict=True):
-            if slot.position in inner:
-                tensor.source = Source.copy(inner[slot.position])
-
     def _kinds(self, slot: Slot) -> tuple[bool, ...]:
         elements = self._values.elements(slot.value)
         if elements is None:
@@ -234,17 +235,38 @@ class Trail:
 
     def _shortened(self, tensor: Tensor) -> Tensor:
         size, length = self._scribe.weight(tensor)
-        if (size <= max(_MOST_BYTES, 8 * size_of(tensor.spec)) and length <= _MOST_NODES) or not _is_float(
+        is_short = size <= max(_MOST_BYTES, 8 * size_of(tensor.spec)) and length <= _MOST_NODES
+        return (
             tensor
-        ):
-            return tensor
-        verdict = self._new_blame().judge(tensor)
-        if verdict is None or verdict.cause in (Cause.PURPOSE, Cause.SPOILED):
-            return Tensor(tensor.name, tensor.spec, verdict=_SPOILED if verdict is _SPOILED else _PURPOSE)
-        remark = verdict.remark or "The path from there is too long to have been kept."
-        return Tensor(
-            tensor.name, tensor.spec, verdict=replace(verdict, path=verdict.path[:1], remark=remark)
+            if is_short or not _is_float(tensor)
+            else Tensor(tensor.name, tensor.spec, verdict=self._settle(tensor))
         )
+
+    def _settle(self, tensor: Tensor) -> Verdict:
+        blame = self._new_blame()
+        verdict = blame.judge(tensor)
+        if verdict is None or verdict.cause in (Cause.PURPOSE, Cause.SPOILED):
+            return _SPOILED if verdict is _SPOILED else _PURPOSE
+        bad = blame.spots.bad(tensor)
+        others = (blame.trace(Spot(tensor, int(bad[n]))) for n in np.linspace(0, bad.size - 1, 4).astype(int))
+        rivals = {
+            first.node.name
+            for each in others
+            for first in each.executions[:1]
+            if each.cause is not Cause.PURPOSE and first not in verdict.executions[:1]
+        }
+        doubt = f" It joins those of {', '.join(sorted(rivals))}, which may be to blame instead." * bool(
+            rivals
+        )
+        remark = verdict.remark or f"The path from there is too long to have been kept.{doubt}"
+        return replace(verdict, path=verdict.path[:1], remark=remark)
+
+
+def _unfold(call: Call, execution: Execution, positions: Sequence[Hashable]) -> None:
+    inner = call.replay(execution.inputs)
+    for position, tensor in zip(positions, execution.outputs, strict=True):
+        if position in inner:
+            tensor.source = Source.copy(inner[position])
 
 
 def _is_float(tensor: Tensor) -> bool:

@@ -116,13 +116,15 @@ class _Run:
             if torch.is_tensor(each)
         ]
         others = [None if torch.is_tensor(each) else each for each in self._inputs]
-        replay = functools.partial(self._replay, others, roots)
+        replay = functools.partial(
+            self._replay, others, [each.value.device for each in (*given, *gradients)], roots
+        )
         title = "compiled" if roots is None else "gradients/compiled"
         call = Call(title, self._number, graph, replay, self._watch_closely)
         self._recorder.trail.after_call(call, [*given, *gradients], outputs)
 
     def _replay(
-        self, others: list[Any], roots: list[int] | None, records: Sequence[Tensor]
+        self, others: list[Any], devices: list[Any], roots: list[int] | None, records: Sequence[Tensor]
     ) -> dict[Hashable, Tensor]:
         if self._has_trained or not all(each.value is not None for each in records):
             raise Unreproduced(
@@ -130,8 +132,8 @@ class _Run:
             )
         ledger, fresh = self._recorder.ledger, []
         with self._as_it_ran():
-            for record in records:
-                fresh.append(record.value.clone())  # type: ignore[attr-defined]
+            for record, device in zip(records, devices, strict=True):
+                fresh.append(record.value.to(device, copy=True))  # type: ignore[attr-defined]
                 with tensors.unseen():
                     if probes.is_bad(fresh[-1]):
                         ledger.put(fresh[-1], record)

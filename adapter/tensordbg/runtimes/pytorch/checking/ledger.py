@@ -1,6 +1,5 @@
 """PyTorch's tensors share and overwrite memory, so their records are filed by storage."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -121,11 +120,7 @@ def _locate(address: int, parts: list[tuple[Layout, Tensor]]) -> Iterator[tuple[
 
 
 def _copy(value: Any) -> object:
-    # A device that is nearly full is the script's first.
-    with tensors.unseen(), contextlib.suppress(torch.OutOfMemoryError):
-        return (
-            probes.stored(value).detach().clone()
-            if type(value) in probes.PLAIN and not value.is_nested
-            else None
-        )
-    return None
+    """On the host, since a device's memory is the script's."""
+    with tensors.unseen():
+        is_plain = type(value) in probes.PLAIN and not (value.is_nested or value.is_meta)
+        return probes.stored(value).detach().to("cpu", copy=True) if is_plain else None

@@ -4,10 +4,9 @@ import cmath
 import functools
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import _C
 from torch.autograd.function import BackwardCFunction
@@ -23,6 +22,7 @@ from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place
 from tensordbg.runtimes.pytorch import kernels, ops, tensors
 from tensordbg.runtimes.pytorch.checking import probes
+from tensordbg.runtimes.pytorch.checking.computing import Computation
 from tensordbg.runtimes.pytorch.checking.forwards import Note, Notes
 from tensordbg.runtimes.pytorch.checking.ledger import StorageLedger
 from tensordbg.runtimes.pytorch.paths import Paths
@@ -182,7 +182,7 @@ class Recorder:
                 for each in given
             ]
             is_repeatable = not (op.is_random or op.name.startswith(("_foreach", "_amp", "_fused")))
-            compute = _Computation(function, arguments) if is_repeatable else None
+            compute = Computation(function, arguments) if is_repeatable else None
             described = Op(op.name, pass_, scope, "", forward, attributes, compute, within=replayed.places)
             execution = self.trail.record(described, inputs, [Slot("", each) for each in made])
             note = self.notes.of_number(self.notes.number - 1)
@@ -213,40 +213,6 @@ class Recorder:
 
 
 recorder_of = functools.cache(Recorder)
-
-
-class _Computation:
-    """The op with its other arguments, and none of its tensors."""
-
-    def __init__(self, function: Any, arguments: dict[str, Any]) -> None:
-        self._function = function
-        self._kinds = [(t.dtype, t.device) for each in arguments.values() for t in ops.tensors_in(each)]
-        self._blank = {name: _map(lambda t: _HOLE, each) for name, each in arguments.items()}
-
-    def __call__(self, values: Sequence[Any]) -> list[Any]:
-        given = (
-            torch.as_tensor(np.array(v) if isinstance(v, np.ndarray) else v).to(device, dtype, copy=True)
-            for v, (dtype, device) in zip(values, self._kinds, strict=True)
-        )
-        with tensors.unseen():
-            arguments = {name: _filled(each, given) for name, each in self._blank.items()}
-            result = self._function._op(**arguments)
-        return list(ops.tensors_in(result))
-
-
-_HOLE = object()
-
-
-def _map(change: Any, value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_map(change, each) for each in value]
-    return change(value) if isinstance(value, torch.Tensor) else value
-
-
-def _filled(value: Any, given: Iterator[Any]) -> Any:
-    if isinstance(value, list):
-        return [_filled(each, given) for each in value]
-    return next(given) if value is _HOLE else value
 
 
 def _pieces(

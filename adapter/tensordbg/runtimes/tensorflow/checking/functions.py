@@ -98,7 +98,8 @@ class Inspector:
             slots.append(Slot("", value, handle, harm, ("variable", position)))
         given = self._given(inputs, old)
         has_old = old is not None or not self._written
-        repeat = functools.partial(self._replay, number, inputs, slots, log(), has_old)
+        after = {s.position[1]: s.value for s in slots if isinstance(s.position, tuple)}
+        repeat = functools.partial(self._replay, number, inputs, after, log(), has_old)
         call = Call(
             self._title, number, self, repeat, functools.partial(setattr, self, "is_watched_closely", True)
         )
@@ -126,14 +127,13 @@ class Inspector:
         self,
         number: int,
         inputs: Sequence[Any],
-        slots: list[Slot],
+        after: dict[int, Any],
         log: Log,
         has_old: bool,
         records: Sequence[Tensor],
     ) -> dict[Hashable, Tensor]:
         if not has_old:
             raise Unreproduced("the values that its variables had before were not kept")
-        after = {s.position[1]: s.value for s in slots if isinstance(s.position, tuple)}
         return replay.replay(self._engine, self._body, self._program(), number, inputs, records, after, log)
 
     def _identity(self, inputs: Sequence[Any]) -> list[int]:
