@@ -149,8 +149,9 @@ class Window:
         """Over the first word of the line that matches."""
         widget = self.page.locator(".debug-hover-widget")
         # A code lens that arrives meanwhile moves the line away from the pointer.
-        for _ in range(PATIENCE_MS // 3000):
-            self.line(text).hover(position={"x": 14 + 8 * indent, "y": 8})
+        # VS Code does not evaluate one position twice in a row, so a new try takes the next letter.
+        for attempt in range(PATIENCE_MS // 3000):
+            self.line(text).hover(position={"x": 14 + 8 * (indent + attempt % 2), "y": 8})
             with contextlib.suppress(TimeoutError):
                 widget.wait_for(timeout=3000)
                 break

@@ -49,6 +49,7 @@ class Terminal:
 
     def finish(self):
         self("continue")
+        assert not self._is_at_prompt, f"Stopped again:\n{self.output}"
         assert self.process.wait() == 0, self.output
         return self.output
 
@@ -59,6 +60,7 @@ class Terminal:
         data = b""
         while not data.endswith(PROMPT) and (more := self.process.stdout.read1()):
             data += more
+        self._is_at_prompt = data.endswith(PROMPT)
         text = data.removesuffix(PROMPT).decode()
         self.output += text
         assert "A fault in tensordbg" not in text, text

@@ -260,7 +260,12 @@ def test_config_and_spilling(ask, script):
     assert ask("pt big") == "big:0 is not kept."
     stored.write_text("{")
     assert ask("config").startswith("graph_recursion_depth: 20\n")
-    assert {each.name for each in stored.parent.iterdir()} == {".gitignore", "config.json", "index"}
+    assert {each.name for each in stored.parent.iterdir()} <= {
+        ".gitignore",
+        "config.json",
+        "index",
+        "findings",
+    }
 
 
 def test_output_to_a_file(ask, script):

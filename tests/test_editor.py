@@ -53,9 +53,12 @@ def test_f5_on_the_pytorch_sample(tmp_path, sample):
         expect(window.stack.nth(1)).to_contain_text("forward: layers.1/relu (relu) f32[256,16]")
         expect(window.hover("hidden = ", indent=8)).to_contain_text("f32[256,16] ∈[0, ")
         window.command("Remove All Breakpoints")
+        stop = window.page.get_by_role("button", name="Stop (").first
+        expect(stop).to_be_visible()
         window.press("F5")
         expect(window.terminal).to_contain_text("accuracy")
-        expect(window.stack).to_have_count(0)
+        # Until the session is over, F5 does nothing.
+        expect(stop).to_be_hidden()
 
         window.page.locator(".activitybar").get_by_role("tab", name=re.compile("^Explorer")).click()
         window.page.locator(
@@ -64,6 +67,7 @@ def test_f5_on_the_pytorch_sample(tmp_path, sample):
         window.line("class Pooling").click()
         window.press("F5")
         expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
+        window.page.locator(".activitybar").get_by_role("tab", name=re.compile("^Run and Debug")).click()
         expect(window.stack.first).to_contain_text("Pooling/_softmax")
         expect(window.page.locator(".squiggly-error")).to_be_visible()
 

@@ -77,7 +77,7 @@ def test_keras_layers_library_sources_and_calling_lines(debug, write):
         second = predict(tf.ones((3, 4)))  # @second
         print(keras.src.layers.core.dense.__file__)
     """)
-    d = debug(script)
+    d = debug(script, filters=["uncaught"])
     d.finish()
     *unhooked, dense = d.stdout.splitlines()
     assert unhooked == ["3 False", "3 True", "3 True", "6 False"]
@@ -169,10 +169,12 @@ def test_pytorch_is_observed_without_any_change(debug, write, run_plain):
             keys = torch._C._dispatch_tls_local_include_set()
         print(keys)
     """)
-    d = debug(script)
-    d.finish()
-    assert d.stdout == run_plain(script)
-    assert d.stdout.splitlines()[1] == "[None, None, None, None]"
+    plain = run_plain(script).splitlines()
+    checked, d = debug(script), debug(script, filters=["uncaught"])
+    checked.finish(), d.finish()
+    assert plain[1] == "[None, None, None, None]"
+    # The check stays on its dispatch key, and the index leaves it.
+    assert (checked.stdout.splitlines()[:2], d.stdout.splitlines()) == (plain[:2], plain)
     hints = hints_of(script)
     assert (hints["model"], hints["by-hand"]) == ("exp f32[2] +5", "sub f32[3] +2")
     assert hints["backward"].endswith(" nodes")
@@ -194,7 +196,7 @@ def test_accumulated_gradients_and_a_folder_that_cannot_be_written(new_debugger,
     blocked.mkdir()
     (blocked / ".tensordbg").touch()
     plain, failing, off = (
-        new_debugger().launch(script, **options)
+        new_debugger().launch(script, filters=["uncaught"], **options)
         for options in ({}, {"workspaceFolder": str(blocked)}, {"index": False, "cwd": str(blocked)})
     )
     assert failing.finish().count("the index cannot be written") == 1

@@ -338,10 +338,11 @@ def test_where_runs_end(d):
                 model(x)
             x.neg()
         for factor in (1.0, float("inf")):
-            scaler.scale(model(x) * factor).backward()
+            scaler.scale(model(x) * factor).backward()  # tensordbg: ignore
             scaler.step(optimizer)
             scaler.update()
             x.neg()
+        optimizer.zero_grad()
         torch.optim.LBFGS(model.parameters(), max_iter=1).step(lambda: model(x).neg().sum())
         """,
     )

@@ -15,7 +15,7 @@ ENDLESS = """
     import torch
 
     model = torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(20)])
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
     for step in range(10**9):
         model(torch.ones(2)).sum().backward()
         optimizer.step()
@@ -201,6 +201,7 @@ def test_eager_ops_between_compiled_runs_and_a_long_scan(write, python):
     assert "Cannot" not in ask("run")
     assert "\nRun 3: shrink, about to begin\n1 argument\n  x  f32[] 2.5" in ask("run -n")
     found = ask("run -f has_inf_or_nan")
-    assert ("\n4 nan\nPaused after" in found, column(found, "tensor")) == (True, ["log:0"])
+    assert ("Paused after run 6\n" in found, column(found, "tensor")) == (True, ["log:0"])
+    assert "tensordbg: nonfinite at log: log of -0.5 gives NaN" in found
     assert "no tensor passed" not in ask("run -t 50")
     ask.close()

@@ -32,6 +32,11 @@ FAULTS = {
         train(torch.where(y > 0, roots, 0.0).sum())
         # says: That result is discarded
     """,
+    "a literal Inf in a scalar loss, before it is scaled": """
+        loss = model(x).sum() + float("inf")  # expect: nonfinite forward
+        train(loss / 4)
+        # says: reaches the loss through div
+    """,
     "a discarded log of zero": """
         p = F.relu(model(x)) + model.bias * 0
         logs = torch.log(p)  # expect: nonfinite forward

@@ -34,6 +34,12 @@ FAULTS = {
         print(tf.random.uniform([2]).numpy())
         # says: Log of 0 gives -Inf in 1 of 18
     """,
+    "a spoiled weight that an eager op reads itself": """
+        for gap in (1.0, 0.0, 1.0):
+            train(lambda: tf.reduce_sum(tf.sqrt(gap * w)))  # expect: nonfinite backward
+            print(tf.add(w, 1).numpy(), tf.add_n([w, w]).numpy())
+        # says: the gradient of Sqrt at 0 is infinite
+    """,
     "in a while, through a TensorArray": """
         @tf.function
         def unroll():
@@ -87,7 +93,7 @@ FAULTS = {
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
         model.compile("sgd", "mse")
         model.fit(features, np.ones(16), batch_size=8, shuffle=False, verbose=0)  # expect: nonfinite forward
-        # says: the iterator's batch holds NaN in 1 of 32 elements, first at [3, 3], in row 3
+        # says: the data that the pipeline maps holds NaN in 1 of 64 elements, first at [11, 3], in row 11
     """,
     "gradients that are still bad at scale 1": """
         optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=8.0)

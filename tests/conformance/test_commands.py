@@ -85,6 +85,10 @@ def test_a_session_at_the_prompt(dialect, mode, front, write, request):
     assert "Paused after run 8\n" in arrival
     assert " in run 8 passed has_inf_or_nan\n" in arrival
     assert sin in column(ask("lt -f has_inf_or_nan"), "tensor")
+    # A compiled run is checked once it is over. What the culprit has spoiled does not stop again.
+    if "nonfinite at" not in arrival:
+        arrival = ask("continue")
+    assert re.search(rf"nonfinite at {node}\b", arrival)
     losses = [float(each) for each in re.findall(r"^loss (.*)", ask.finish(), re.MULTILINE)]
     # Both of the injected elements saturate the tanh, which is 0 in every other run.
     assert_allclose(losses[:7], -0.1 * (X * X).sum() * np.arange(7) + 2 * (np.arange(7) == 4), atol=1e-4)

@@ -33,7 +33,7 @@ class TerminalHost(PlainHost):
         self._is_paused = self._is_interrupted = False
         self._executing: int | None = None
         self._process = os.getpid()
-        self.has_paused = False
+        self.has_paused = self.has_failed = False
         self.engine = Engine(self, state_folder, launch)
         self._interpreter = Interpreter(LiveSession(self.engine))
         self.spawn(self._read)

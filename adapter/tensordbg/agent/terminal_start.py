@@ -23,6 +23,7 @@ def start(address: str, is_module: bool, checks: list[list[str]]) -> None:
     engine.orders.give(Order(1, stops_before=True, is_void=lambda: _awaits_wrapper(engine)))
     threading._register_atexit(_finish, host)  # type: ignore[attr-defined]
     if not scripts.run(engine, launch.script, is_module, checks):
+        host.has_failed = True
         if engine.thread.stop:
             host.pause()
             engine.thread.stop = None
@@ -47,7 +48,7 @@ def _finish(host: TerminalHost) -> None:
     order = host.engine.orders.pending
     if order and order.filter:
         host.say(f"The script has ended, and no tensor passed {order.filter}.")
-    elif not host.has_paused:
+    elif not (host.has_paused or host.has_failed):
         why = "made no run" if order else "names a wrapper of tfdbg's, and made no run through it"
         host.say(f"The script {why}, so the prompt did not open.")
     elif order:

@@ -86,7 +86,10 @@ class Blame:
         """For an Inf on purpose that has reached the loss: the first node to pick it out or sum it."""
         if verdict.may_be_data or not verdict.path:
             return replace(verdict, cause=Cause.DATA)
-        start = next((n for n, spot in enumerate(verdict.path) if self._picks(spot)), len(verdict.path) - 1)
+        picking = (n for n, spot in enumerate(verdict.path) if self._picks(spot))
+        # Otherwise it has been alone since a slice, or all along.
+        alone = (n for n, spot in enumerate(verdict.path) if set(spot.tensor.spec.shape or ()) <= {1})
+        start = next(itertools.chain(picking, alone), len(verdict.path) - 1)
         return Verdict(Cause.MISUSED, verdict.path[start], verdict.path[start:])
 
     def _picks(self, spot: Spot) -> bool:

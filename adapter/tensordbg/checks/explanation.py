@@ -130,6 +130,8 @@ def _data(spots: Spots, spot: Spot, consumer: Execution) -> str:
     what = f"an input of {consumer.node.op}" if is_unnamed else f"the input {name}"
     if re.search("IteratorGetNext|OptionalGetValue", name):
         what = "the iterator's batch"
+    elif consumer.run and consumer.run.title == "Dataset.map":
+        what = "the data that the pipeline maps"
     return f"{what} holds {_name(spots, spot)}{extent(spots, spot)}{row}"
 
 

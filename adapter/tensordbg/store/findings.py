@@ -49,7 +49,7 @@ def store(
         (each, texts[span.file]) for each in records if (span := each.culprit.span) and span.file in texts
     ]
     if not kept:
-        return path.unlink(missing_ok=True)
+        return path.unlink() if path.exists() else None
     files.prepare(state_folder, _FOLDER)
     with files.replacing(path) as file:
         listed = [{"finding": asdict(each), "text": text} for each, text in kept]

@@ -34,7 +34,7 @@ class Progress(threading.local):
     is_in_module = False
     has_backward = False
     has_compiled_call = False
-    # The innermost module that is being called, and the same of those around it.
+    # A weak reference to the innermost module that is being called, and the same of those around it.
     modules: Any = None
     is_in_optimizer = False
     # How many of the user's frames there were when the backward pass began.
@@ -89,7 +89,7 @@ def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _follow_modules(engine: Engine) -> None:
     call_module, thread, observer = torch.nn.Module.__call__, engine.thread, engine.observer
-    checks = engine.checks
+    checks, refer = engine.checks, weakref.ref
 
     @replaces(torch.nn.Module, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +99,7 @@ def _follow_modules(engine: Engine) -> None:
         call = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
         outer = progress.modules
         if progress.is_in_module or thread.is_looking:
-            progress.modules = (self, outer)
+            progress.modules = (refer(self), outer)
             try:
                 result = call(*args, **kwargs)
             finally:
@@ -114,7 +114,7 @@ def _follow_modules(engine: Engine) -> None:
                 engine.note_arguments(self.forward, args, kwargs)
             ends_run = not torch.is_grad_enabled() and not state.is_in_graph and is_inference()
             thread.is_mid_run |= ends_run
-            progress.is_in_module, progress.modules = True, (self, outer)
+            progress.is_in_module, progress.modules = True, (refer(self), outer)
             try:
                 result = call(*args, **kwargs)
             finally:

@@ -79,7 +79,7 @@ class Recorder:
         chain = []
         while modules:
             module, modules = modules
-            chain.append(module)
+            chain.append(module())
         return self._paths.scope(Capture(subjects=chain))
 
     def before_write(self, op: ops.Op, args: Any, kwargs: Any, is_delicate: bool) -> Before:
@@ -142,6 +142,9 @@ class Recorder:
         if not cmath.isinf(result.sum(dtype=probes.SUMS[result.dtype]).item()):
             return False
         given = [each for each in ops.tensors_in(list(arguments.values())) if each is not result]
+        # A scalar may be a term of the loss, and then this op is to blame.
+        if given and not result.dim():
+            return False
         bad = probes.bad_among(given)
         is_literal = any(isinstance(each, float) and cmath.isinf(each) for each in arguments.values())
         known = [self.ledger.find(each) for each in bad]

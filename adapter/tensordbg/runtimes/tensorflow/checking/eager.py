@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import re
 import sys
 import threading
@@ -13,6 +14,7 @@ from tensorflow.python.eager import backprop, record
 from tensorflow.python.framework import dtypes
 from tensorflow.python.framework import ops as tf_ops
 from tensorflow.python.ops import script_ops
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from tensordbg.checks.harm import HOST, Harm
 from tensordbg.engine.checking.glances import Forward, Glance, glance
@@ -72,8 +74,7 @@ class Inspector:
             finally:
                 state.op_callbacks, seen, own.seen = others, own.seen, outer
             if seen:
-                # Those before the last have read its variables.
-                guarded(self._after_op, *seen[-1], seen[:-1])
+                guarded(self._after_op, *seen[-1], args[2:])
             return result
 
         return checked_fast_path
@@ -98,15 +99,15 @@ class Inspector:
         own.notes = {}
 
     def _after_op(
-        self, op: str, inputs: Sequence[Any], attributes: Any, outputs: Any, reads: Sequence[Seen]
+        self, op: str, inputs: Sequence[Any], attributes: Any, outputs: Any, given: Sequence[Any]
     ) -> None:
         engine, execution = self._engine, None
         if functions.latest.reading[0] and ops.may_write_variables(op):
             functions.latest.take()
         if outputs and probes.bad_among(engine, outputs):
-            execution = self._record(op, inputs, attributes, list(outputs), reads)
+            execution = self._record(op, inputs, attributes, list(outputs), given)
         elif not outputs and ops.writes_variable(op):
-            self._after_write(op, inputs, attributes, reads)
+            self._after_write(op, inputs, attributes, given)
         elif op == "IteratorGetNextAsOptional":
             self._own.optional = (id(outputs[0]), weakref.ref(inputs[0]))
         elif self._trail.ledger.entries and _SHOWING.match(op):
@@ -125,13 +126,13 @@ class Inspector:
                 self.forget_old_forwards()
 
     def _record(
-        self, op: str, inputs: Sequence[Any], attributes: Any, outputs: list[Any], reads: Sequence[Seen]
+        self, op: str, inputs: Sequence[Any], attributes: Any, outputs: list[Any], given: Sequence[Any]
     ) -> Execution | None:
         if op == "ReadVariableOp":
             variable = Slot(probes.name_of(inputs[0]), self._trail.ledger.copy(outputs[0]), inputs[0])
             self._trail.ledger.put(outputs[0], self._trail.operand(variable))
             return None
-        slots, is_source = self._slots(inputs, reads), ops.is_data_source(op)
+        slots, is_source = _slots(op, inputs, given), ops.is_data_source(op)
         if op == "OptionalGetValue" and (taken := self._own.optional) and taken[0] == id(inputs[0]):
             is_source, slots = (
                 True,
@@ -154,7 +155,7 @@ class Inspector:
             listener(execution)
         return execution
 
-    def _after_write(self, op: str, inputs: Sequence[Any], attributes: Any, reads: Sequence[Seen]) -> None:
+    def _after_write(self, op: str, inputs: Sequence[Any], attributes: Any, given: Sequence[Any]) -> None:
         named = dict(zip(attributes[::2], attributes[1::2], strict=True))
         dtype = dtypes.as_dtype(named.get("dtype", named.get("T"))).as_datatype_enum
         handles = interpreter.written_handles(op, inputs) if dtype in probes.INEXACT else []
@@ -162,22 +163,13 @@ class Inspector:
         outputs = [Slot("", values[n], handles[n]) for n in probes.bad_among(self._engine, values)]
         if not outputs:
             return
-        slots = [each for each in self._slots(inputs, reads) if each.value.dtype != dtypes.resource]
+        slots = [each for each in _slots(op, inputs, given) if each.value.dtype != dtypes.resource]
         known = (self._trail.ledger.find(handle) for handle in handles if op != "AssignVariableOp")
         slots += [Slot("", each) for each in known if each]
         if execution := self._trail.record(Op(op, self._engine.thread.pass_), slots, outputs):
             for slot, tensor in zip(outputs, execution.outputs, strict=True):
                 if self._trail.blame(tensor, Harm("state", f"the variable {probes.name_of(slot.holder)}")):
                     break
-
-    def _slots(self, inputs: Sequence[Any], reads: Sequence[Seen]) -> list[Slot]:
-        handles = {id(outputs[0]): given[0] for _, given, _, outputs in reads}
-        return [
-            Slot(probes.name_of(handles[id(each)]), each, handles[id(each)])
-            if id(each) in handles
-            else Slot("", each)
-            for each in inputs
-        ]
 
     def _forward(self) -> Forward | None:
         frame = next(
@@ -201,6 +193,19 @@ class Inspector:
             for each in (note[2] or names["inputs"], names["outputs"])
         )
         return Forward(names["op_name"], note[1], "", inputs, outputs)
+
+
+def _slots(op: str, inputs: Sequence[Any], given: Sequence[Any]) -> list[Slot]:
+    """The fast path reads the variables among its arguments, and tells no callback of that."""
+    arguments: list[Any] = []
+    for declared, each in zip(ops.definition(op).input_arg, given, strict=False):
+        arguments += each if declared.number_attr or declared.type_list_attr else [each]
+    return [
+        Slot(probes.name_of(argument.handle), value, argument.handle)
+        if isinstance(argument, ResourceVariable)
+        else Slot("", value)
+        for value, argument in itertools.zip_longest(inputs, arguments)
+    ]
 
 
 def _follow_host(engine: Engine) -> None:

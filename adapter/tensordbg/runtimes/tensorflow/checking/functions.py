@@ -1,6 +1,7 @@
 """Looks at the results and the variables of each `tf.function` call, and replays one that has bad ones."""
 
 import functools
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -51,7 +52,8 @@ class Inspector:
         # By the position of each variable's handle among the inputs.
         self._types = {position: dtype for position, dtype, _ in uses}
         self._written = sorted({position for position, _, is_written in uses if is_written})
-        self._reading = ("N", len(self._written), "dtypes", [self._types[n] for n in self._written])
+        # One op reads all that are on one device: their positions, and its attributes.
+        self._readings: list[tuple[list[int], tuple[Any, ...]]] = []
         self._keeps_old_values: bool | None = None
         # Under a tape, a function also returns what its gradient needs.
         self._has_results = not body.name.startswith("__forward_") and "__backward_" not in body.name
@@ -140,7 +142,16 @@ class Inspector:
         return list(map(_ID, map(inputs.__getitem__, self._written)))
 
     def _read_written(self, inputs: Sequence[Any]) -> list[Any] | None:
-        return _read(list(map(inputs.__getitem__, self._written)), self._reading) if self._written else []
+        if not self._readings:
+            self._written.sort(key=lambda n: inputs[n].device)
+            groups = [list(each) for _, each in itertools.groupby(self._written, lambda n: inputs[n].device)]
+            self._readings = [(g, ("N", len(g), "dtypes", [self._types[n] for n in g])) for g in groups]
+        values = []
+        for positions, attributes in self._readings:
+            if (read := _read(list(map(inputs.__getitem__, positions)), attributes)) is None:
+                return None
+            values += read
+        return values
 
     def _is_scaler_stuck(self, inputs: Sequence[Any], old: list[Any], new: list[Any]) -> bool:
         """It has skipped a step at a scale of 1."""

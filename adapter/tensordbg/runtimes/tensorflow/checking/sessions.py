@@ -41,6 +41,7 @@ class Inspector:
         self._trail = probes.trail_of(engine)
         find = plan.graph.get_operation_by_name
         written = [step for step in plan.steps if step.node.key in plan.written and step.op in ops.VARIABLES]
+        self._only_read = [s.name for s in plan.steps if s.op in ops.VARIABLES and s not in written]
         readers = {step: _reader_of(find(step.name)) for step in written}
         self._written = [step for step in written if readers[step] is not None]
         self._readers = [readers[step]._as_tf_output() for step in self._written]
@@ -97,6 +98,9 @@ class Inspector:
         inputs = [
             Slot(s.name, v, h) for s, v, h in zip(self._written, old, held, strict=True) if v is not None
         ]
+        # What an earlier run has spoiled is no news in one that only reads it.
+        read = ((name, _variables[session].get(name)) for name in self._only_read)
+        inputs += [Slot(name, each.value, each) for name, each in read if each and _is_bad(each.value)]
         repeat = functools.partial(self._replay, session, number, feeds, old, values[count:], outputs, watch)
         call = Call(
             "Session.run", number, self, repeat, functools.partial(setattr, self, "is_watched_closely", True)
