@@ -1,5 +1,6 @@
 """The time that the default check adds to a training step, beside what the framework's own checker adds."""
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -12,7 +13,9 @@ MODES = {
     "tensorflow": ["Session", "tf.function", "TensorFlow eager"],
 }
 MODELS = ["MLP", "CNN", "transformer"]
-TRIALS, ROUNDS, SECONDS = 3, 7, 0.1
+# What the batch is multiplied by.
+FACTORS = [1, 8]
+ROUNDS, SECONDS = 15, 0.1
 
 
 def at_terminal(*runner):
@@ -24,33 +27,31 @@ def at_terminal(*runner):
 
 
 def compare(framework, starts):
-    rows = {(mode, model): [] for mode in MODES[framework] for model in MODELS}
-    for _ in range(TRIALS):
-        words = ([f"checked.{framework}_models", *extra] for extra in ([], ["own_checker"], []))
-        sides = [Side(start, each) for start, each in zip(starts, words, strict=True)]
-        for case, trials in rows.items():
-            for side in sides * 3:
-                side.time(*case, 0)
-            rounds = []
-            for number in range(ROUNDS):
-                times = {
-                    side: side.time(*case, SECONDS) for side in sides[number % 3 :] + sides[: number % 3]
-                }
-                rounds.append((times[sides[0]], *(times[side] / times[sides[0]] for side in sides[1:])))
-            trials.append(list(map(statistics.median, zip(*rounds, strict=True))))
-        for side in sides:
-            side.close()
-    for (mode, model), trials in rows.items():
-        plain, theirs, ours = map(statistics.median, zip(*trials, strict=True))
-        spread, target = sorted(each[2] for each in trials), 1 + max((theirs - 1) / 2, 0.05)
-        cells = [mode, model, f"{plain * 1e3:.1f} ms", f"{theirs:.2f}", f"{target:.2f}"]
-        print(f"| {' | '.join(cells)} | {ours:.2f} ({spread[0]:.2f} to {spread[-1]:.2f}) |", flush=True)
+    words = ([f"checked.{framework}_models", *extra] for extra in ([], ["own_checker"], []))
+    sides = [Side(start, each) for start, each in zip(starts, words, strict=True)]
+    for case in itertools.product(MODES[framework], MODELS, FACTORS):
+        for side in sides * 3:
+            side.time(case, 0)
+        rounds = []
+        for number in range(ROUNDS):
+            times = {side: side.time(case, SECONDS) for side in sides[number % 3 :] + sides[: number % 3]}
+            rounds.append((times[sides[0]], *(times[side] / times[sides[0]] for side in sides[1:])))
+        (_, plain, _), (_, theirs, _), (low, ours, high) = map(
+            statistics.quantiles, zip(*rounds, strict=True)
+        )
+        target = 1 + max((theirs - 1) / 2, 0.05)
+        cells = [*map(str, case), f"{plain * 1e3:.1f} ms", f"{theirs:.2f}", f"{target:.2f}"]
+        print(f"| {' | '.join(cells)} | {ours:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
+    for side in sides:
+        side.close()
 
 
 how, *frameworks = sys.argv[1:]
 starts = [at_terminal(), at_terminal(), at_terminal("-m", "tensordbg", "check", "--python", sys.executable)]
 if how == "F5":
     starts = [under_debugger(sys.executable, each) for each in (DEBUGPY, DEBUGPY, TENSORDBG)]
-print(f"\nUnder {how}:\n\n| mode | model | plain | own checker | target | tensordbg |\n|" + " --- |" * 6)
+print(
+    f"\nUnder {how}:\n\n| mode | model | batch | plain | own checker | target | tensordbg |\n|" + " --- |" * 7
+)
 for framework in frameworks:
     compare(framework, starts)

@@ -30,11 +30,11 @@ def step_times(python, framework):
         starts = (under_debugger(python, each, ["uncaught"]) for each in (DEBUGPY, TENSORDBG))
         plain, ours = (Side(start, [f"{framework}_steps"]) for start in starts)
         for case, (bases, ratios, firsts) in rows.items():
-            firsts.append(ours.time(*case, 0) / plain.time(*case, 0))
+            firsts.append(ours.time(case, 0) / plain.time(case, 0))
             rounds = []
             for number in range(ROUNDS):
                 order = (plain, ours) if number % 2 else (ours, plain)
-                times = {side: side.time(*case, SECONDS) for side in order}
+                times = {side: side.time(case, SECONDS) for side in order}
                 bases.append(times[plain])
                 rounds.append(times[ours] / times[plain])
             ratios.append(statistics.median(rounds))

@@ -11,9 +11,9 @@ if sys.argv[3:]:
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link, link.makefile("rw") as requests:
     steps = {}
     for request in requests:
-        name, size, seconds = request.strip().split(";")
+        seconds, *case = request.strip().split(";")
         start, count = time.perf_counter(), 0
-        step = steps.get((name, size)) or steps.setdefault((name, size), module.make(name, size))
+        step = steps.get(str(case)) or steps.setdefault(str(case), module.make(*case))
         while not count or time.perf_counter() - start < float(seconds):
             step()
             count += 1

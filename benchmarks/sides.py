@@ -30,8 +30,8 @@ class Side:
             with server.accept()[0] as link:
                 self._link = link.makefile("rw")
 
-    def time(self, name, size, seconds):
-        print(name, size, seconds, sep=";", file=self._link, flush=True)
+    def time(self, case, seconds):
+        print(seconds, *case, sep=";", file=self._link, flush=True)
         return float(self._link.readline())
 
     def close(self):

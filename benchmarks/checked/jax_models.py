@@ -28,12 +28,13 @@ MODELS = {"MLP": mlp, "CNN": cnn, "transformer": lambda: (Transformer(), (8, 32,
 
 
 def own_checker():
-    jax.config.update("jax_debug_nans", True)
+    # Set globally, it stops checking cached calls once JAX itself has left a `debug_nans(False)` block.
+    jax.debug_nans(True).__enter__()
 
 
-def make(mode, name):
-    (model, shape), key, adam = MODELS[name](), jax.random.key(0), optax.adam(1e-4)
-    x = jax.random.normal(key, shape)
+def make(mode, name, factor):
+    (model, (rows, *rest)), key, adam = MODELS[name](), jax.random.key(0), optax.adam(1e-4)
+    x = jax.random.normal(key, (rows * int(factor), *rest))
     weights = jax.jit(model.init)(key, x)
     state = [weights, adam.init(weights)]
 

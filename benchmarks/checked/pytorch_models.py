@@ -33,10 +33,11 @@ def own_checker():
     torch.autograd.set_detect_anomaly(True)
 
 
-def make(mode, name):
+def make(mode, name, factor):
     model, x = MODELS[name]()
+    x = torch.cat([x] * int(factor))
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
-    forward = torch.compile(model) if mode == "torch.compile" else model
+    forward = torch.compile(model, dynamic=False) if mode == "torch.compile" else model
 
     def step():
         optimizer.zero_grad()

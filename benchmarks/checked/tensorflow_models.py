@@ -45,8 +45,9 @@ def own_checker():
     tf.debugging.experimental.enable_dump_debug_info(folder, "CURT_HEALTH")
 
 
-def make(mode, name):
-    (model, shape), weights = MODELS[name], {}
+def make(mode, name, factor):
+    (model, (rows, *rest)), weights = MODELS[name], {}
+    shape = (rows * int(factor), *rest)
     batch = np.random.default_rng(0).normal(size=shape).astype("float32")
 
     def weight(name, *shape):

@@ -17,6 +17,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.graph.site import Role
 from tensordbg.runtimes.jax import eager, ops, programs
 from tensordbg.runtimes.jax.checking.calls import Inspector
+from tensordbg.runtimes.jax.checking.donations import NO_COPIES
 from tensordbg.runtimes.jax.functions import Function
 from tensordbg.runtimes.patching import replaces
 
@@ -72,7 +73,7 @@ class _Dispatcher:
                 results = native()
             if checks.is_on:
                 checks.guard.call(
-                    self.inspector.after_call, params, arguments, copies or arguments, results, is_run
+                    self.inspector.after_call, params, arguments, copies or NO_COPIES, results, is_run
                 )
             return results, is_wanted_again
         finally:

@@ -20,7 +20,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
 from tensordbg.runtimes.jax import aliases, calls, modules, ops, tags
 from tensordbg.runtimes.jax.checking import replay
-from tensordbg.runtimes.jax.checking.donations import Donations, copies_of
+from tensordbg.runtimes.jax.checking.donations import NO_COPIES, Copies, Donations, copies_of, is_all_on_host
 from tensordbg.runtimes.jax.functions import Function
 from tensordbg.tensors.statistics import may_be_nonfinite
 
@@ -46,60 +46,58 @@ class Inspector:
         self._callbacks = replay.CallbackLog(engine)
         self.donations = Donations(engine)
         self._is_inexact: dict[object, bool] = {}
-        self._is_on_host: bool | None = None
 
     def bad_among(self, results: Sequence[Any]) -> list[int]:
         """Their positions."""
-        if self._is_on_host is None:
-            self._is_on_host = jax.device_count() == 1 and jax.default_backend() == "cpu"
-        known, chosen = self._is_inexact, []
+        known, chosen, is_on_host = self._is_inexact, [], is_all_on_host()
         for position, value in enumerate(results):
             if type(value) is _ARRAY:
                 if (is_inexact := known.get(dtype := value.dtype)) is None:
                     is_inexact = known[dtype] = bool(jnp.issubdtype(dtype, jnp.inexact))
                 if is_inexact and not (
-                    self._is_on_host and dtype.kind == "f" and not may_be_nonfinite(np.asarray(value))
+                    is_on_host and dtype.kind == "f" and not may_be_nonfinite(np.asarray(value))
                 ):
                     chosen.append(position)
         if not chosen:
             return []
         with self._engine.frameworks.inspecting():
-            if self._is_on_host and all(results[n].dtype.kind == "f" for n in chosen):
+            if is_on_host and all(results[n].dtype.kind == "f" for n in chosen):
                 return [n for n in chosen if not np.isfinite(np.asarray(results[n])).all()]
             are_finite = np.asarray(_are_finite([results[n] for n in chosen]).addressable_data(0))
         return [n for n, is_finite in zip(chosen, are_finite, strict=True) if not is_finite]
 
     def after_fast_call(self, function: Any, args: Any, kwargs: Any, output: Any, is_run: bool) -> None:
         results, donations = [output] if type(output) is _ARRAY else jax.tree.leaves(output), self.donations
-        copies = donations.after_fast_call(function, (args, kwargs), results) if is_run else {}
+        copies = donations.after_fast_call(function, (args, kwargs), results) if is_run else NO_COPIES
         if bad := self.bad_among(results):
             # From JAX's cache of traces.
             found, arguments = pjit._infer_params(function._fun, function._jit_info, args, kwargs)
-            kept = [copies.get(id(each), each) for each in arguments]
-            self._report(found.params, arguments, kept, results, bad, is_run)
+            self._report(found.params, arguments, copies, results, bad, is_run)
         self._callbacks.entries.clear()
 
     def after_call(
         self,
         params: Params,
         arguments: Sequence[Any],
-        kept: Sequence[Any],
+        copies: Copies,
         results: Sequence[Any],
         is_run: bool,
     ) -> None:
         if bad := self.bad_among(results):
-            self._report(params, arguments, kept, results, bad, is_run)
+            self._report(params, arguments, copies, results, bad, is_run)
         self._callbacks.entries.clear()
 
     def _report(
         self,
         params: Params,
         arguments: Sequence[Any],
-        kept: Sequence[Any],
+        copies: Copies,
         results: Sequence[Any],
         bad: list[int],
         is_run: bool,
     ) -> None:
+        with self._engine.looking():
+            kept = copies.in_place_of(arguments)
         inputs = [Slot("", copy, given) for given, copy in zip(arguments, kept, strict=True)]
         inputs = [Slot("", each.value) if each.value is each.holder else each for each in inputs]
         bound = self._bound_by_script()

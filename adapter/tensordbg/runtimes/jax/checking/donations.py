@@ -1,5 +1,7 @@
 """Copies of the arguments that a call uses up, without which it could not be replayed."""
 
+import functools
+import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,10 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax._src import array
 from jax._src.lib import _jax
 
 from tensordbg.engine.checking import replays
 from tensordbg.engine.engine import Engine
+
+_ARRAY = array.ArrayImpl
 
 
 @jax.jit  # type: ignore[untyped-decorator]
@@ -18,12 +24,31 @@ def copies_of(values: list[Any]) -> list[Any]:
     return list(map(jnp.copy, values))
 
 
+@functools.cache
+def is_all_on_host() -> bool:
+    return bool(jax.device_count() == 1 and jax.default_backend() == "cpu")
+
+
+@dataclass
+class Copies:
+    """Lists, which are quicker to fill than a table is. Only a replay looks anything up."""
+
+    originals: Sequence[Any] = ()
+    copies: Sequence[Any] = ()
+
+    def in_place_of(self, arguments: Sequence[Any]) -> list[Any]:
+        known = {id(original()): copy for original, copy in zip(self.originals, self.copies, strict=True)}
+        return [_as_array(known[id(each)]) if id(each) in known else each for each in arguments]
+
+
+NO_COPIES = Copies()
+
+
 @dataclass
 class _Donor:
     """The fast path has no hook before a call. But what is donated is mostly the last call's results."""
 
-    # By the identity of each of those, with a weak reference to it.
-    copies: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    results: Copies = field(default_factory=Copies)
     takes_own_results: bool = True
 
 
@@ -33,10 +58,8 @@ class Donations:
         # By the identity of the script's function.
         self._donors: dict[int, _Donor] = {}
 
-    def before_call(self, donated: Sequence[bool], arguments: Sequence[Any]) -> list[Any]:
-        """The arguments, with a copy in place of each that is donated."""
-        copies = self._copy([each for each, is_donated in zip(arguments, donated, strict=True) if is_donated])
-        return [copies[id(each)][1] if id(each) in copies else each for each in arguments]
+    def before_call(self, donated: Sequence[bool], arguments: Sequence[Any]) -> Copies:
+        return self._copy(list(itertools.compress(arguments, donated)))
 
     def after_call(self, function: object, results: Sequence[Any]) -> bool:
         """Call for a function that donates. Whether its calls may take the fast path."""
@@ -44,26 +67,35 @@ class Donations:
             self._donors[id(function)] = _Donor()
             weakref.finalize(function, self._donors.pop, id(function), None)
         donor = self._donors[id(function)]
-        donor.copies = self._copy(results) if donor.takes_own_results else {}
+        donor.results = self._copy(results) if donor.takes_own_results else NO_COPIES
         return donor.takes_own_results
 
-    def after_fast_call(self, jitted: Any, arguments: Any, results: Sequence[Any]) -> dict[int, Any]:
-        """By the identity of each argument, its copy."""
+    def after_fast_call(self, jitted: Any, arguments: Any, results: Sequence[Any]) -> Copies:
+        """Of its arguments."""
         if (donor := self._donors.get(id(jitted._fun))) is None:
-            return {}
-        kept = {key: copy for key, (original, copy) in donor.copies.items() if original() is not None}
-        others = (each for each in jax.tree.leaves(arguments) if id(each) not in kept)
-        if donor.copies and any(isinstance(each, jax.Array) and each.is_deleted() for each in others):
+            return NO_COPIES
+        kept = donor.results
+        copied = set(map(id, map(weakref.ref.__call__, kept.originals)))
+        others = [each for each in jax.tree.leaves(arguments) if id(each) not in copied]
+        if copied and any(isinstance(each, jax.Array) and each.is_deleted() for each in others):
             donor.takes_own_results = False
             _jax.PjitFunctionCache.clear_all()
         self.after_call(jitted._fun, results)
         return kept
 
-    def _copy(self, values: Sequence[Any]) -> dict[int, tuple[Any, Any]]:
-        arrays = [each for each in values if isinstance(each, jax.Array) and not each.is_deleted()]
-        size = sum([each.size * each.dtype.itemsize for each in arrays])
-        if not arrays or not replays.can_copy(size, jax.default_backend() == "cpu"):
-            return {}
+    def _copy(self, values: Sequence[Any]) -> Copies:
+        arrays = [v for v in values if (type(v) is _ARRAY or isinstance(v, jax.Array)) and not v.is_deleted()]
+        # Several times quicker than a call of XLA. Keys have no form in NumPy.
+        plain = [each for each in arrays if type(each) is _ARRAY] if is_all_on_host() else []
+        others = [each for each in arrays if type(each) is not _ARRAY] if plain else arrays
         with self._engine.looking():
-            copies = copies_of(arrays)
-        return dict(zip(map(id, arrays), zip(map(weakref.ref, arrays), copies, strict=True), strict=True))
+            views = list(map(np.asarray, plain))
+            size = sum([each.nbytes for each in views]) + sum(v.size * v.dtype.itemsize for v in others)
+            if not replays.can_copy(size, jax.default_backend() == "cpu"):
+                return NO_COPIES
+            copies = [*map(np.array, views), *(copies_of(others) if others else ())]
+        return Copies(list(map(weakref.ref, plain + others)), copies)
+
+
+def _as_array(copy: Any) -> Any:
+    return jax.device_put(copy) if isinstance(copy, np.ndarray) else copy

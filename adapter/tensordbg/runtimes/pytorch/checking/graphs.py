@@ -96,6 +96,7 @@ class _Run:
         if derivative:
             numbers = {n: each.output_nr for n, each in enumerate(outputs) if derivatives[n] is derivative}
             guard = self._graph._engine.checks.guard
+            derivative.register_prehook(_pass_by_kernel)
             derivative.register_hook(lambda *given: guard.call(self._after_backward, numbers, *given))
 
     def _after_backward(self, numbers: dict[int, int], results: Sequence[Any], given: Sequence[Any]) -> None:
@@ -215,6 +216,12 @@ class _Interpreter(fx.Interpreter):  # type: ignore[misc]
             return super().run_node(node)
         finally:
             replayed.places = ()
+
+
+def _pass_by_kernel(gradients: object) -> None:
+    """A compiled derivative is looked at as a whole. Autograd restores the keys after each node."""
+    if not state.is_sketching:
+        _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, False)
 
 
 def _autocast_keys() -> Any:

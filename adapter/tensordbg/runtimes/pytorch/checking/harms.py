@@ -21,6 +21,8 @@ from tensordbg.runtimes.pytorch.mode import state
 from tensordbg.runtimes.pytorch.runs import progress
 
 _STATE = Harm("weight", "the optimizer's state")
+# In a stock optimizer, a bad momentum makes its weight bad in the same step.
+_COUNTS, _COUNTS_AND_MOMENTA = {"step"}, {"step", "exp_avg", "momentum_buffer"}
 
 
 def install(engine: Engine, recorder: Recorder) -> None:
@@ -161,16 +163,19 @@ class _Optimizers:
 
     def _after_step(self, optimizer: Any, is_one_node: bool) -> None:
         recorder, owned = self._recorder, list[Any]()
+        skipped = _COUNTS_AND_MOMENTA if is_one_node else _COUNTS
         for group in optimizer.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
                     kept = optimizer.state.get(weight, {})
-                    owned += (weight, *[each for name, each in kept.items() if name != "step"])
+                    owned += (weight, *[each for name, each in kept.items() if name not in skipped])
         if is_one_node:
             note = Note("step", glance(self._engine.positions), None, ())
             recorder.notes.steps.append((torch._C._autograd._get_sequence_nr(), note, weakref.ref(optimizer)))
         with tensors.unseen(), torch._C._ExcludeDispatchKeyGuard(kernels.KEYS):
             bad = set(map(id, probes.bad_among(owned)))
+            for kept in optimizer.state.values() if bad else ():
+                bad.update(map(id, probes.bad_among(list(kept.values()))))
         for weight, group in _weights(optimizer) if bad else ():
             spoiled = [
                 each for each in (weight, *optimizer.state.get(weight, {}).values()) if id(each) in bad
