@@ -29,7 +29,7 @@ def at_terminal(*runner):
 def compare(framework, starts):
     words = ([f"checked.{framework}_models", *extra] for extra in ([], ["own_checker"], []))
     sides = [Side(start, each) for start, each in zip(starts, words, strict=True)]
-    for case in itertools.product(MODES[framework], MODELS, FACTORS):
+    for case in itertools.product(MODES[framework], MODELS, FACTORS[: 1 if how == "F5" else None]):
         for side in sides * 3:
             side.time(case, 0)
         rounds = []

@@ -1,7 +1,10 @@
 import os
+import re
 import subprocess
 import sys
+import sysconfig
 import textwrap
+import venv
 from pathlib import Path
 
 import pytest
@@ -83,6 +86,18 @@ def shared_sessions(tmp_path_factory):
     yield session
     for each in opened.values():
         each.close()
+
+
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    """An environment that has tensordbg, and no framework."""
+    home = tmp_path_factory.mktemp("bare")
+    venv.create(home, symlinks=True)
+    [packages] = home.glob("lib/*/site-packages")
+    for each in Path(sysconfig.get_path("purelib")).iterdir():
+        if not re.match("tensorflow|torch|jax|keras|flax|optax|ml_dtypes", each.name):
+            (packages / each.name).symlink_to(each)
+    return str(home / "bin" / "python")
 
 
 @pytest.fixture

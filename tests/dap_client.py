@@ -149,7 +149,7 @@ class Debugger(Client):
         """Sets the breakpoints and lets the script start."""
         self.script = script
         self.capabilities = self.request("initialize", **CAPABILITIES)
-        target = {} if "module" in configuration else {"program": str(script.path)}
+        target = {} if configuration.keys() & {"module", "recording"} else {"program": str(script.path)}
         defaults = {"python": self.python, "console": "internalConsole", "cwd": str(script.path.parent)}
         launch = self.send("launch", **target | defaults | configuration)
         self.wait(

@@ -46,8 +46,8 @@ class Editor:
         (self.home / "data" / "User").mkdir(parents=True)
         (self.home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS))
 
-    def install_with_tensordbg(self):
-        command = [sys.executable, "-m", "tensordbg", "install-extension", "--editor", self.code_server]
+    def install_with_tensordbg(self, python=sys.executable):
+        command = [python, "-m", "tensordbg", "install-extension", "--editor", self.code_server]
         subprocess.run([*command, "--", *self.options], env=self.environment, check=True)
 
     def install_by_hand(self, vsix):

@@ -28,17 +28,12 @@ class Terminal:
     """A real `tensordbg run` with pipes."""
 
     def __init__(self, python, script, *arguments, target=None):
-        command = [
-            sys.executable,
-            "-m",
-            "tensordbg",
-            "run",
-            "--python",
-            python,
-            *(target or [script.path.name]),
-        ]
+        command = [sys.executable, "-m", "tensordbg", "run", "--python", python]
+        self._start([*command, *(target or [script.path.name]), *arguments], script.path.parent)
+
+    def _start(self, command, folder):
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE) | {"stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen([*command, *arguments], cwd=script.path.parent, **pipes)
+        self.process = subprocess.Popen(command, cwd=folder, **pipes)
         self.output = ""
         self.greeting = self._read()
 
@@ -65,6 +60,13 @@ class Terminal:
         self.output += text
         assert "A fault in tensordbg" not in text, text
         return text
+
+
+class Opened(Terminal):
+    """A real `tensordbg open` with pipes."""
+
+    def __init__(self, path, python=sys.executable):
+        self._start([python, "-m", "tensordbg", "open", path.name], path.parent)
 
 
 class Console:

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from dap_client import NEWER_PYTHON
 from editor import Editor
+from recording import record
 from tensordbg.environment.editor import VSIX
 
 SYSTEM_PATH = "/usr/bin:/bin"
@@ -240,3 +241,21 @@ def test_commands_in_the_debug_console_and_set_value(tmp_path, sample):
         window.screenshot("console")
         enter("exit")
         expect(window.stack).to_have_count(0)
+
+
+def test_open_recording(tmp_path, sample, bare_python):
+    script = sample("masked_pooling.py")
+    record(script, "recording", code=1)
+    script.path.unlink()
+    (notes := script.path.with_name("notes.txt")).write_text("The script is gone.")
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg(bare_python)
+    with editor.open(notes) as window:
+        window.command("Open Recording", ("Open Recording", f"{notes.parent}/recording/"))
+        expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
+        expect(window.stack.first).to_contain_text("Pooling/_softmax")
+        expect(window.variables).to_contain_text("_softmax:0")
+        expect(window.hover("weights = ", indent=18)).to_contain_text("f32[4,5] ")
+        window.screenshot("recording")
+        window.press("F11")
+        expect(window.stack.first).to_contain_text("Pooling/mul")

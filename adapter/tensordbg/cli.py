@@ -23,6 +23,19 @@ _NoChecks = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Switch one off. Only nonfinite is on by default.")
 ]
 _Ignored = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Silence findings at these nodes.")]
+_Record = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Record the graph, each run's health, and any finding there."),
+]
+_RecordRuns = Annotated[
+    str | None, typer.Option(metavar="RUNS", help="Keep these runs in full, as in all, 1-3,7 or %100.")
+]
+_RecordNodes = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Keep these nodes' tensors: by default in all runs.")
+]
+_RecordBudget = Annotated[
+    int | None, typer.Option(metavar="MIB", help="Beyond this, the oldest runs go. Default: 10240.")
+]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -64,12 +77,18 @@ def run(
     check: _Checks = None,
     no_check: _NoChecks = None,
     ignore: _Ignored = None,
+    record: _Record = None,
+    record_runs: _RecordRuns = None,
+    record_nodes: _RecordNodes = None,
+    record_budget: _RecordBudget = None,
 ) -> None:
     """Debug a script at a prompt, with tfdbg's commands. When piped, they come from standard input."""
     from tensordbg.terminal.running import debug
     from tensordbg.terminal.starting import Script
 
-    _exit_with(lambda: debug(Script(command, module, python, check or [], no_check or [], ignore or [])))
+    recording = (record, record_runs, record_nodes or [], record_budget)
+    script = Script(command, module, python, check or [], no_check or [], ignore or [], recording)
+    _exit_with(lambda: debug(lambda address: script.command("tensordbg.agent.terminal_start", address)))
 
 
 @app.command(context_settings=_TAKES_SCRIPT)
@@ -80,6 +99,10 @@ def check(
     check: _Checks = None,
     no_check: _NoChecks = None,
     ignore: _Ignored = None,
+    record: _Record = None,
+    record_runs: _RecordRuns = None,
+    record_nodes: _RecordNodes = None,
+    record_budget: _RecordBudget = None,
     json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the findings there too.")] = None,
 ) -> None:
     """Run a script unattended, and end it at the first finding.
@@ -89,17 +112,55 @@ def check(
     from tensordbg.terminal.checking import check_script
     from tensordbg.terminal.starting import Script
 
-    _exit_with(
-        lambda: check_script(Script(command, module, python, check or [], no_check or [], ignore or []), json)
-    )
+    recording = (record, record_runs, record_nodes or [], record_budget)
+    script = Script(command, module, python, check or [], no_check or [], ignore or [], recording)
+    _exit_with(lambda: check_script(script, json))
+
+
+@app.command("open")
+def open_recording(
+    path: Annotated[
+        str, typer.Argument(help="Also a tfdbg dump, a Debugger V2 folder or a MindSpore print file.")
+    ],
+    python: Annotated[
+        str | None, typer.Option(help="An interpreter that has TensorFlow, for its dumps.")
+    ] = None,
+) -> None:
+    """Debug a recording at the prompt. It needs neither the framework nor the script."""
+    from tensordbg.terminal.running import debug
+    from tensordbg.terminal.starting import opening_command
+
+    _exit_with(lambda: debug(lambda address: opening_command(path, python, address)))
+
+
+@app.command()
+def diff(
+    a: str,
+    b: str,
+    rtol: Annotated[float, typer.Option(min=0, help="The tolerance, relative to the elements' size.")] = 1e-4,
+    atol: Annotated[float, typer.Option(min=0, help="Added to the tolerance.")] = 0.0,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Pass over these nodes.")] = None,
+    runs: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="N M", help="Compare only A's run N with B's run M.")
+    ] = None,
+) -> None:
+    """Find the first node at which two recordings differ.
+
+    Exits with 0 if they are the same, 1 if they differ, 2 for a wrong call, and 3 with no tensor to compare.
+    """
+    from tensordbg.tensors.difference import Tolerance
+    from tensordbg.terminal import diffing
+
+    _exit_with(lambda: diffing.diff([a, b], Tolerance(rtol, atol), ignore or [], runs))
 
 
 def _exit_with(work: Callable[[], int]) -> None:
+    from tensordbg.store.recording_folder import BadRecording
     from tensordbg.terminal.starting import CannotStart
 
     try:
         raise typer.Exit(work())
-    except CannotStart as problem:
+    except (CannotStart, BadRecording) as problem:
         typer.echo(problem, err=True)
         raise typer.Exit(2) from None
 

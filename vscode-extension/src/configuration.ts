@@ -14,7 +14,8 @@ export function configurationProvider(installation: Installation): vscode.DebugC
       const python = configuration.pythonPath ? undefined : ((await selectedPython(folder)) ?? installation.python);
       const root = folder?.uri.fsPath;
       // The Debug Console would otherwise open over the terminal that has the script's output.
-      const panel = configuration.console === "internalConsole" ? {} : { internalConsoleOptions: "neverOpen" };
+      const hasTerminal = configuration.console !== "internalConsole" && !configuration.recording;
+      const panel = hasTerminal ? { internalConsoleOptions: "neverOpen" } : {};
       return { console: "integratedTerminal", ...panel, cwd: root, workspaceFolder: root, python, ...configuration };
     },
   };
@@ -23,6 +24,16 @@ export function configurationProvider(installation: Installation): vscode.DebugC
 export async function debugFile(uri = vscode.window.activeTextEditor?.document.uri): Promise<void> {
   if (uri) {
     await vscode.debug.startDebugging(vscode.workspace.getWorkspaceFolder(uri), forFile(uri));
+  }
+}
+
+export async function openRecording(given?: vscode.Uri): Promise<void> {
+  const dialog = { title: "Open Recording", canSelectFolders: true, canSelectFiles: false };
+  const uri = given ?? (await vscode.window.showOpenDialog(dialog))?.[0];
+  if (uri) {
+    const folder = vscode.workspace.getWorkspaceFolder(uri) ?? vscode.workspace.workspaceFolders?.[0];
+    const name = "tensordbg: Recording";
+    await vscode.debug.startDebugging(folder, { type: "tensordbg", request: "launch", name, recording: uri.fsPath });
   }
 }
 

@@ -1,7 +1,7 @@
 import * as vscode from "vscode";
 
 import { addNodeBreakpoint, breakOnNode, toggleLines } from "./breakpoints";
-import { configurationProvider, debugFile } from "./configuration";
+import { configurationProvider, debugFile, openRecording } from "./configuration";
 import { keepConsoleFocused } from "./console";
 import { readInstallation } from "./installation";
 import { LanguageServer } from "./language";
@@ -19,6 +19,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.debug.registerDebugConfigurationProvider("tensordbg", configurationProvider(installation)),
     vscode.debug.registerDebugAdapterDescriptorFactory("tensordbg", adapterFactory(installation)),
     vscode.commands.registerCommand("tensordbg.debugFile", debugFile),
+    vscode.commands.registerCommand("tensordbg.openRecording", openRecording),
     vscode.commands.registerCommand("tensordbg.addNodeBreakpoint", () => addNodeBreakpoint(false)),
     vscode.commands.registerCommand("tensordbg.addConditionalNodeBreakpoint", () => addNodeBreakpoint(true)),
     vscode.commands.registerCommand("tensordbg.breakOnNode", breakOnNode),

@@ -13,6 +13,8 @@ from pathlib import Path
 from tensordbg.agent import scripts
 from tensordbg.agent.plain_host import PlainHost
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.indexing.writer import Launch
+from tensordbg.engine.recording.choice import Request
 from tensordbg.engine.values import Values
 from tensordbg.store.files import STATE_FOLDER, replacing
 from tensordbg.tensors.text import summary
@@ -23,11 +25,11 @@ _MOST_TENSORS = 8
 
 
 class CheckHost(PlainHost):
-    def __init__(self, outcome: Path) -> None:
+    def __init__(self, outcome: Path, launch: Launch | None) -> None:
         self._outcome = outcome
         self._process = os.getpid()
         self._is_ending = threading.Lock()
-        self.engine = Engine(self, Path(STATE_FOLDER).absolute(), None)
+        self.engine = Engine(self, Path(STATE_FOLDER).absolute(), launch)
 
     def pause(self) -> None:
         """Ends the script, and lets it close its files."""
@@ -55,6 +57,8 @@ class CheckHost(PlainHost):
         }
         with replacing(self._outcome) as file:
             file.write(json.dumps(outcome).encode())
+        if engine.recorder.is_on:
+            engine.close_files()
         if not checks.records:
             checks.finish()
         checks.switch_off()
@@ -74,11 +78,13 @@ class CheckHost(PlainHost):
             ]
 
 
-def start(outcome: str, is_module: bool, checks: list[list[str]]) -> None:
-    host = CheckHost(Path(outcome))
+def start(outcome: str, is_module: bool, checks: list[list[str]], record: Request | None) -> None:
+    launch = scripts.take_launch(is_module)
+    # A recording gets its graphs from those that the index observes.
+    host = CheckHost(Path(outcome), launch if record else None)
     # After the script's other threads have ended.
     atexit.register(host.conclude)
-    if not scripts.run(host.engine, scripts.take_launch(is_module).script, is_module, checks):
+    if not scripts.run(host.engine, launch.script, is_module, checks, record):
         host.conclude()
         sys.exit(1)
 

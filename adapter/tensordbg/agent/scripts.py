@@ -10,6 +10,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import stop_for
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.positions import Owner
+from tensordbg.engine.recording.choice import Request
 from tensordbg.runtimes.loader import RuntimeLoader
 
 
@@ -19,10 +20,14 @@ def take_launch(is_module: bool) -> Launch:
     return Launch(script if is_module else os.path.abspath(script), arguments)
 
 
-def run(engine: Engine, script: str, is_module: bool, checks: list[list[str]]) -> bool:
+def run(
+    engine: Engine, script: str, is_module: bool, checks: list[list[str]], record: Request | None
+) -> bool:
     """False if it has raised an error. If a node did, that is then this thread's stop."""
     engine.checks.script = script
     engine.checks.configure(Settings.choose(*checks))
+    if record:
+        engine.recorder.start(record)
     RuntimeLoader(engine).start()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)

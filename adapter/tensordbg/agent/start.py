@@ -1,6 +1,7 @@
 """Called once, before the script's first line. Imports neither NumPy nor a framework."""
 
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -10,11 +11,14 @@ from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.agent.service import Service
 from tensordbg.agent.variables import Variables
 from tensordbg.engine.indexing.writer import Launch
+from tensordbg.engine.recording.choice import Request
 from tensordbg.runtimes.loader import RuntimeLoader
 from tensordbg.store.files import STATE_FOLDER
 
+_hosts: list[DebugpyHost] = []
 
-def start(workspace: str | None, command: list[str] | None) -> None:
+
+def start(workspace: str | None, command: list[str] | None, record: Request | None) -> None:
     """The command is the script and its arguments. With none, nothing goes into the source index."""
     pydevd = Pydevd(os.path.join(os.path.dirname(tensordbg.__file__), ""))
     launch = Launch(command[0], command[1:]) if command else None
@@ -30,9 +34,22 @@ def start(workspace: str | None, command: list[str] | None) -> None:
     pydevd.mute_skipped_frames(lambda: engine.thread.step is not None)
     pydevd.intercept_breakpoints(host.gate.should_stop)
     pydevd.present_with(Variables(engine, pydevd))
+    _hosts.append(host)
+    if record:
+        engine.recorder.start(record)
     RuntimeLoader(engine).start()
     # Earlier than `atexit`, by which time pydevd has hung up.
     threading._register_atexit(engine.finish)  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)
         os.register_at_fork(after_in_child=pydevd.leave_forked_child)
+
+
+def play(path: str, folder: str) -> None:
+    """In place of a script. The folder is where commands write their files."""
+    from tensordbg.agent import open_start
+
+    sys.path[:] = filter(None, sys.path)
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, RuntimeLoader)]
+    os.chdir(folder)
+    open_start.play(_hosts[0].engine, _hosts[0].console.session, path)

@@ -24,7 +24,7 @@ from tensordbg.engine.stepping import Motion, Step
 
 
 class TerminalHost(PlainHost):
-    def __init__(self, address: str, state_folder: Path, launch: Launch) -> None:
+    def __init__(self, address: str, state_folder: Path, launch: Launch | None) -> None:
         self._connection = Client(address)
         self._requests: queue.SimpleQueue[link.Message] = queue.SimpleQueue()
         self._sending = threading.RLock()
@@ -35,7 +35,8 @@ class TerminalHost(PlainHost):
         self._process = os.getpid()
         self.has_paused = self.has_failed = False
         self.engine = Engine(self, state_folder, launch)
-        self._interpreter = Interpreter(LiveSession(self.engine))
+        self.session = LiveSession(self.engine)
+        self._interpreter = Interpreter(self.session)
         self.spawn(self._read)
         signal.signal(signal.SIGINT, self._on_interrupt)
 
@@ -119,5 +120,8 @@ class TerminalHost(PlainHost):
     def _exit(self) -> NoReturn:
         """From within a framework's hook, an exception might be caught, or leave its threads waiting."""
         self.engine.observer.flush()
+        self.engine.recorder.close()
+        if player := self.session.player:
+            player.contents.scratch.cleanup()
         self._send(lines=[])
         os._exit(0)

@@ -10,19 +10,20 @@ from tensordbg.agent import scripts
 from tensordbg.agent.terminal_host import TerminalHost
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.orders import Order
+from tensordbg.engine.recording.choice import Request
 from tensordbg.engine.sources import source_of
 from tensordbg.store.files import STATE_FOLDER
 
 _WRAPPERS = {"LocalCLIDebugWrapperSession", "LocalCLIDebugHook"}
 
 
-def start(address: str, is_module: bool, checks: list[list[str]]) -> None:
+def start(address: str, is_module: bool, checks: list[list[str]], record: Request | None) -> None:
     launch = scripts.take_launch(is_module)
     host = TerminalHost(address, Path(STATE_FOLDER).absolute(), launch)
     engine = host.engine
     engine.orders.give(Order(1, stops_before=True, is_void=lambda: _awaits_wrapper(engine)))
     threading._register_atexit(_finish, host)  # type: ignore[attr-defined]
-    if not scripts.run(engine, launch.script, is_module, checks):
+    if not scripts.run(engine, launch.script, is_module, checks, record):
         host.has_failed = True
         if engine.thread.stop:
             host.pause()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tensordbg.commands.output import Line, line
 from tensordbg.commands.prompt import Prompt
+from tensordbg.commands.sources import find_file
 from tensordbg.commands.syntax import CommandError, Flags, command, count, option
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint, NameBreakpoint
 from tensordbg.tensors.text import counted
@@ -23,6 +24,7 @@ _LINE = re.compile(r"(?:(.+\.(?:py|tensordbg-graph)):)?(\d+)")
     ),
     option("condition", "if CONDITION", "as in: if np.isnan(out).any()", nargs="?", default=""),
     option("--hits", "COUNT", "which hits stop, as in 5, >5 or %%5", default=""),
+    option("--log", "MESSAGE", "print this and go on, as in 'loss {out}' or '{out!save}'", default=""),
     has_expression=True,
 )
 def set_breakpoint(prompt: Prompt, flags: Flags) -> Iterator[Line]:
@@ -38,6 +40,7 @@ def set_breakpoint(prompt: Prompt, flags: Flags) -> Iterator[Line]:
         raise CommandError(f"A condition begins with if: break {flags.where} if {flags.condition}")
     number = prompt.breakpoint_count + 1
     common = {"id": _FIRST_ID + number, "condition": condition[1] or "", "hit_condition": flags.hits}
+    common["log_message"] = flags.log
     point: Breakpoint = NameBreakpoint(pattern=flags.where, **common)
     if found := _LINE.fullmatch(flags.where):
         point = LineBreakpoint(path=_file(prompt, found[1]), line=int(found[2]), is_typed=True, **common)
@@ -69,6 +72,9 @@ def _file(prompt: Prompt, given: str | None) -> str:
         if span := prompt.frame.span:
             return span.file
         raise CommandError("This frame has no file. Name one, as in train.py:12.")
+    if prompt.session.player:
+        # Its nodes stand in the recording's copy, not in the file of that name.
+        return find_file(given, list({p.span.file for stack in prompt.graph.stacks.values() for p in stack}))
     if os.path.isfile(path := os.path.expanduser(given)):
         return os.path.abspath(path)
     running = [entry.span.file for entry in prompt.session.stack() if entry.span]
@@ -88,4 +94,5 @@ def _file(prompt: Prompt, given: str | None) -> str:
 
 def _described(number: int, point: Breakpoint) -> str:
     hits = point.hit_condition and f" --hits {point.hit_condition}"
-    return f"Breakpoint {number}: {point}{point.condition and ' if '}{point.condition}{hits}"
+    log = point.log_message and f" --log {point.log_message!r}"
+    return f"Breakpoint {number}: {point}{point.condition and ' if '}{point.condition}{hits}{log}"

@@ -4,7 +4,7 @@ import gc
 import re
 from collections.abc import Callable, Iterable
 
-from tensordbg.commands import breakpoints, general, nodes, running, sources
+from tensordbg.commands import breakpoints, general, nodes, recordings, running, sources
 from tensordbg.commands.output import Line, line, plain, text_of
 from tensordbg.commands.prompt import Prompt, writing
 from tensordbg.commands.session import Reply, Session
@@ -12,10 +12,11 @@ from tensordbg.commands.syntax import COMMANDS, PREFIX, CommandError, regex
 from tensordbg.engine.injection import CannotInject
 from tensordbg.engine.orders import FilterError
 from tensordbg.engine.triggers import describe_error
+from tensordbg.store.recording_folder import BadRecording
 from tensordbg.tensors.text import counted, visible
 
 # Importing a family declares its commands.
-_FAMILIES = (breakpoints, general, nodes, running, sources)
+_FAMILIES = (breakpoints, general, nodes, recordings, running, sources)
 _CONTEXT_LINES = 2
 
 
@@ -42,7 +43,7 @@ class Interpreter:
         gc.disable()
         try:
             return Reply([[(visible(text), style) for text, style in each] for each in work()])
-        except (CommandError, CannotInject, FilterError) as error:
+        except (CommandError, CannotInject, FilterError, BadRecording) as error:
             message = str(error)
         except KeyboardInterrupt:
             message = "Interrupted."

@@ -1,4 +1,7 @@
-"""The session of a script that is running. Its methods are for the stopped thread."""
+"""The session of a script that is running, or of a recording that is played as one.
+
+Its methods are for the stopped thread.
+"""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -15,6 +18,7 @@ from tensordbg.engine.orders import BUILT_IN_FILTER, Order, Pattern, Upcoming
 from tensordbg.engine.stop import Frame, Stop
 from tensordbg.engine.values import Values
 from tensordbg.graph.run import Execution, Tensor
+from tensordbg.recordings.player import Player
 
 
 class LiveSession:
@@ -22,6 +26,7 @@ class LiveSession:
         self._engine = engine
         # What the user has assigned in node frames.
         self.scratch: dict[str, object] = {}
+        self.player: Player | None = None
 
     @property
     def state_folder(self) -> Path:
@@ -90,3 +95,6 @@ class LiveSession:
     def inject(self, tensor: Tensor, value: object) -> Tensor:
         assert self.stop
         return injection.inject(self.stop, tensor, value)
+
+    def save(self, stop: Stop, folder: str) -> Path:
+        return self._engine.recorder.save(stop, folder)

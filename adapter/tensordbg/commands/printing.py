@@ -14,7 +14,7 @@ from tensordbg.engine.armed import near_names
 from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.statistics import kind_of
 from tensordbg.tensors.text import counted, summary
-from tensordbg.tensors.view import view_of_array
+from tensordbg.tensors.view import portable, view_of_array
 
 
 def _ranges(text: str) -> Ranges:
@@ -155,21 +155,14 @@ def _printed(
     if flags.write_path:
         name = flags.write_path if flags.write_path.endswith(".npy") else f"{flags.write_path}.npy"
         with writing(name) as file:
-            np.save(file, _portable(array), allow_pickle=False)
+            np.save(
+                file,
+                np.array(array.tolist()) if array.dtype == object else portable(array),
+                allow_pickle=False,
+            )
         yield line(f"Wrote {name}.")
     if array.ndim and (flags.all or not flags.write_path):
         yield from printout.lines(prompt.width, flags.all)
-
-
-def _portable(array: Array) -> Array:
-    """In a type that plain NumPy reads back."""
-    if array.dtype == object:
-        return np.array(array.tolist())
-    return (
-        array.astype(np.float32 if "float" in array.dtype.name else np.int8)
-        if array.dtype.kind == "V" and not array.dtype.names
-        else array
-    )
 
 
 def _split_slice(text: str, is_name: Callable[[str], bool]) -> tuple[str, str]:

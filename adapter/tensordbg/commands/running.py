@@ -51,6 +51,9 @@ def run(prompt: Prompt, flags: Flags) -> list[Line]:
     if flags.no_debug and (flags.filter or flags.profile or any(patterns)):
         raise CommandError("-n keeps nothing, so it goes only with -t.")
 
+    if flags.profile and prompt.session.player:
+        raise CommandError("A recording cannot be timed.")
+
     def lists(execution: Execution, tensor: Tensor) -> bool:
         return all(map(matches, patterns, (execution.node.name, execution.node.op, tensor.spec.dtype)))
 

@@ -13,6 +13,7 @@ from tensordbg.engine.stop import Stop
 from tensordbg.engine.values import Values
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.graph.site import Span
+from tensordbg.recordings.player import Player
 
 Move = Motion | Literal["exit"]
 
@@ -24,6 +25,9 @@ class StackEntry(NamedTuple):
 
 
 class Session(Protocol):
+    # Of a recording that has been opened.
+    player: Player | None
+
     @property
     def state_folder(self) -> Path: ...
 
@@ -59,6 +63,8 @@ class Session(Protocol):
         """For when the script goes on."""
 
     def inject(self, tensor: Tensor, value: object) -> Tensor: ...
+
+    def save(self, stop: Stop, folder: str) -> Path: ...
 
 
 class Reply(NamedTuple):

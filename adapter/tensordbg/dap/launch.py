@@ -5,10 +5,12 @@ import os
 from collections.abc import Collection
 
 from tensordbg.checks.settings import CHECKS, Settings, UnknownCheck
+from tensordbg.dap import recordings
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 from tensordbg.environment import interpreter, loading
+from tensordbg.store.recording_folder import BadRecording
 
 _CHECK_KEYS = ("check", "noCheck", "ignore")
 _CAPABILITIES = {
@@ -33,10 +35,16 @@ async def initialize(session: Session, arguments: Json) -> Json:
 
 async def launch(session: Session, arguments: Json) -> Json:
     try:
+        arguments = recordings.as_launch(arguments) if "recording" in arguments else arguments
         Settings.choose(*(_names(arguments, key) for key in _CHECK_KEYS))
         python = await asyncio.to_thread(_checked_python, arguments)
-    except (interpreter.Unusable, FileNotFoundError, UnknownCheck) as problem:
+        session.record = recordings.requested(arguments, _names(arguments, "recordNodes"))
+    except (interpreter.Unusable, FileNotFoundError, UnknownCheck, BadRecording) as problem:
         raise Refusal(str(problem)) from None
+    if session.record:
+        session.editor.event(
+            "output", {"category": "console", "output": f"Recording to {session.record[0]}\n"}
+        )
     given = {key: value for key, value in arguments.items() if key != "pythonPath"}
     # A child that debugpy has attached to waits until the editor attaches too.
     session.launch = {"subProcess": False} | given | {"python": python}
@@ -54,7 +62,9 @@ async def configuration_done(session: Session, arguments: Json) -> Json:
 
 async def load_agent(session: Session) -> None:
     command = _command(session.launch) if session.launch.get("index", True) else None
-    code = loading.code_to_call("tensordbg.agent.start", session.launch.get("workspaceFolder"), command)
+    code = loading.code_to_call(
+        "tensordbg.agent.start", session.launch.get("workspaceFolder"), command, session.record
+    )
     try:
         await session.debugpy.request("evaluate", {"expression": f"exec({code!r}, {{}})"})
         session.has_agent = True

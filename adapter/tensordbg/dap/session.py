@@ -19,6 +19,7 @@ class Session:
     debugpy: Peer
     launch: Json = field(default_factory=dict)
     has_agent: bool = False
+    record: tuple[str, str, list[str], int] | None = None
     # While the script's process is alive.
     process_id: int | None = None
     # Held while breakpoints are half set.

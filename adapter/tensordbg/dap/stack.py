@@ -11,7 +11,8 @@ async def stack_trace(session: Session, arguments: Json) -> Json:
         return await session.debugpy.request("stackTrace", arguments)
     thread = arguments["threadId"]
     whole = await session.debugpy.request("stackTrace", arguments | {"startFrame": 0, "levels": 0})
-    frames = await _node_frames(session, thread) + await _in_original_source(session, whole["stackFrames"])
+    running = [] if "recording" in session.launch else whole["stackFrames"]
+    frames = await _node_frames(session, thread) + await _in_original_source(session, running)
     start, levels = arguments.get("startFrame") or 0, arguments.get("levels") or len(frames)
     return {"stackFrames": frames[start : start + levels], "totalFrames": len(frames)}
 

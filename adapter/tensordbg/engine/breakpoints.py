@@ -23,7 +23,7 @@ _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "<": operator.lt,
     "%": lambda hits, period: period > 0 and hits % period == 0,
 }
-LOG_FIELD = re.compile(r"\{([^{}]+)\}")
+LOG_FIELD = re.compile(r"\{([^{}]+?)(!save)?\}")
 
 
 @dataclass(kw_only=True)
@@ -141,8 +141,10 @@ class LineBreakpoint(Breakpoint):
     @functools.cached_property
     def is_node_only(self) -> bool:
         """Whether it is a node stop in eager code too."""
-        texts = [self.condition, *LOG_FIELD.findall(self.log_message)]
-        return self.is_typed or self.column is not None or any(map(self._uses_node_word, filter(None, texts)))
+        fields = LOG_FIELD.findall(self.log_message)
+        if self.is_typed or self.column is not None or any(saves for _, saves in fields):
+            return True
+        return any(map(self._uses_node_word, filter(None, [self.condition, *(text for text, _ in fields)])))
 
     @functools.cached_property
     def _is_for_each_item(self) -> bool:

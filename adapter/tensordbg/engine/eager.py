@@ -168,7 +168,7 @@ class EagerWatch(Watch):
             tensor.name, place = found
             self.stand_in(tensor, "assigned", place)
 
-    def _consider(self, execution: Execution) -> None:
+    def consider(self, execution: Execution) -> None:
         origin = execution.node.origin
         if origin.forward and origin.site in origin.stack:
             # Part of a derivative that is computed on the forward line. It is not that line's result.

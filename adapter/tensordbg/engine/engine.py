@@ -23,6 +23,7 @@ from tensordbg.engine.orders import Order, Orders
 from tensordbg.engine.origins import Origins, running_frames
 from tensordbg.engine.ports import Host
 from tensordbg.engine.positions import Owner, Positions
+from tensordbg.engine.recording.recorder import Recorder
 from tensordbg.engine.stepping import Motion, Step, mark_line_ends
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.watch import Watch
@@ -57,6 +58,7 @@ class Engine:
         self.thread = ThreadState()
         self.orders = Orders(self)
         self.frameworks = Frameworks()
+        self.recorder = Recorder(self)
         self.positions = Positions(host)
         self.origins = Origins(self.positions, self.frameworks, {})
         self.lines = Lines(self.frameworks, self.positions)
@@ -98,12 +100,17 @@ class Engine:
             self.end_eager_run()
         self.stop_guard.call(self.armed.report_unmatched)
         self.checks.finish()
+        self.close_files()
+
+    def close_files(self) -> None:
         self.observer.close()
+        self.recorder.close()
 
     def switch_off(self) -> None:
         """For a forked child, which has our hooks but no debugger."""
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
         self.checks.switch_off()
+        self.recorder.switch_off()
         self.rearm()
 
     @contextlib.contextmanager
@@ -198,7 +205,9 @@ class Engine:
             self.before_run(describe)
         self.last_run = number = next(self._run_numbers)
         self._was_compiled = True
-        if self.orders.pending:
+        if self.recorder.is_on:
+            self.recorder.count_run(number, is_over=False)
+        if self.orders.pending or self.recorder.chooses_runs:
             self.rearm()
         return number
 
@@ -218,7 +227,9 @@ class Engine:
 
     def wants_every_node(self, run: int) -> bool:
         step = self.thread.step
-        return (step is not None and step.motion != "out") or self.orders.keeps(run)
+        return (
+            (step is not None and step.motion != "out") or self.orders.keeps(run) or self.recorder.wants(run)
+        )
 
     def needs_nodes(self, program: Program, may_write: Callable[[object], bool]) -> bool:
         """The choice of gear: whether this run has to go node by node."""
@@ -236,10 +247,15 @@ class Engine:
 
     def end_run(self, watch: Watch) -> None:
         """Call when a watched run has succeeded."""
-        self.checks.by_node.after_run(watch)
-        if not self.stop_guard.call(self.orders.after_run, watch.run.number, watch):
+        if not self.show_run(watch):
             self.end_step(watch)
         watch.retention.release()
+
+    def show_run(self, watch: Watch) -> bool:
+        """To all that waits for a watched run's end. Whether that has stopped."""
+        self.checks.by_node.after_run(watch)
+        self.recorder.take_run(watch)
+        return bool(self.stop_guard.call(self.orders.after_run, watch.run.number, watch))
 
     def end_step(self, watch: Watch) -> None:
         """A step that has run off the end of its nodes returns to Python."""
@@ -290,7 +306,9 @@ class Engine:
 
     def unwatched_eager_run(self) -> EagerWatch:
         """For a node that has failed while nothing was armed."""
-        return EagerWatch(self, self.last_run + 1)
+        watch = EagerWatch(self, self.last_run + 1)
+        watch.is_trail = True
+        return watch
 
     def end_eager_run(self) -> None:
         """Call after an optimizer step, or an outermost module call without gradients."""
@@ -301,7 +319,9 @@ class Engine:
             self.stop_guard.call(self.orders.after_run, self.last_run, watch)
             self.drop_eager_run()
         self.observer.end_run()
-        if self.orders.pending:
+        if self.recorder.is_on:
+            self.recorder.count_run(self.last_run, is_over=True)
+        if self.orders.pending or self.recorder.chooses_runs:
             self.set_step(self.thread.step)
         if watch:
             self.end_step(watch)
@@ -312,6 +332,7 @@ class Engine:
             self.stop_guard.call(watch.close)
             self.stop_guard.call(self.armed.review_names)
             self.observer.guard.call(self.observer.take_run, watch)
+            self.recorder.take_run(watch)
             self.thread.eager = None
             watch.release()
             self.build_guard.call(self.origins.forget)
@@ -321,7 +342,9 @@ class Engine:
     def stop_at(
         self, watch: Watch, execution: Execution, hits: Sequence[Target], order: Order | None = None
     ) -> None:
-        self.pause(Stop(watch, execution, execution, self.user_frames(), hits, order=order))
+        self.pause(
+            Stop(watch, execution, execution, self.user_frames(), hits, order=order, finding=watch.finding)
+        )
 
     def pause(self, stop: Stop) -> None:
         self.thread.stop = stop
@@ -378,9 +401,12 @@ class Engine:
             not self.stop_guard.broken,
             bool(self._stepping_threads or self._graphs_running or self.checks.by_node.is_on),
         )
-        self.is_armed = is_on and (is_stepping or bool(self.armed.all or self.orders.pending))
+        is_recorded, is_next_recorded = map(self.recorder.wants, (self.last_run, self.last_run + 1))
+        is_awaited = bool(self.armed.all or self.orders.pending) or is_recorded or is_next_recorded
+        self.is_armed = is_on and (is_stepping or is_awaited)
         self.needs_eager_nodes = is_on and (
             is_stepping
+            or is_next_recorded
             or self.orders.is_due(self.last_run + 1)
             or any(p.needs_eager_nodes for p in self.armed.all)
         )

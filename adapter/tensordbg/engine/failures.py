@@ -64,7 +64,7 @@ def stop_for(engine: Engine, error: BaseException, frame: FrameType | None, is_u
     advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
     if failure and engine.checks.admits(finding := failure.finding or _as_finding(failure, error)):
         if is_uncaught:
-            engine.checks.note(finding, failure.watch.run.number)
+            engine.checks.note(finding, failure.watch)
         raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
         live = engine.user_frames([*raised_in, *running_frames(frame)])
         engine.thread.stop = Stop(

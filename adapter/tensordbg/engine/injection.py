@@ -41,6 +41,8 @@ def inject(stop: Stop, target: Tensor, given: object) -> Tensor:
 
 
 def _output(stop: Stop, target: Tensor) -> Tensor:
+    if stop.watch.is_replay:
+        raise CannotInject("This run is a recording, in which nothing can be changed.")
     if stop.error or stop.order:
         raise CannotInject("This run is over. Stop at the node, with a breakpoint, and inject there.")
     # A name may hold a copy of the record, with a remark of its own.

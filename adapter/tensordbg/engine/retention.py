@@ -25,6 +25,9 @@ class Budget:
     disk: int = 0
 
 
+KEEPING = Budget(disk=16 << 30)
+
+
 class Retention:
     def __init__(self, run: Run, spill: Spill, elements: Callable[[Tensor], Array | None]) -> None:
         self.budget = Budget()

@@ -12,7 +12,7 @@ from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import NOT_KEPT
 
 _LONGEST_CONTAINER = 512
-_DEEPEST_CONTAINER = 12
+DEEPEST_CONTAINER = 12
 _MOST_LEAVES = 4096
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 
@@ -46,7 +46,7 @@ def map_leaves(value: Any, change: Callable[[Any], object], copy: bool = False) 
     """Applies `change` inside small lists, tuples and dicts, which it rebuilds only if need be."""
 
     def visit(value: Any, depth: int) -> Any:
-        if depth >= _DEEPEST_CONTAINER or not is_container(value):
+        if depth >= DEEPEST_CONTAINER or not is_container(value):
             return change(value)
         old = list(value.values() if isinstance(value, dict) else value)
         new = [visit(item, depth + 1) for item in old]
@@ -64,7 +64,7 @@ def leaves(value: Any) -> Iterator[object]:
     """Of a large container, only the first."""
 
     def visit(value: Any, depth: int) -> Iterator[object]:
-        if depth >= _DEEPEST_CONTAINER or not is_container(value):
+        if depth >= DEEPEST_CONTAINER or not is_container(value):
             yield value
         else:
             for item in value.values() if isinstance(value, dict) else value:
@@ -106,6 +106,16 @@ def thaw(frozen: object, as_it_is_now: bool) -> object:
         return value
 
     return map_leaves(frozen, thaw_leaf)
+
+
+def as_it_was(leaf: object, frameworks: Frameworks) -> object:
+    """For keeping past the stop: what may have changed since it was frozen is missing."""
+    if not isinstance(leaf, _Weak):
+        return leaf
+    value = leaf.kept() if leaf.kept else leaf.target()
+    framework = frameworks.of_type(type(value))
+    is_constant = leaf.kept or (framework and framework.variable(value) is None)
+    return value if is_constant and value is not None else Missing()
 
 
 def symbols(frozen: object) -> set[Symbol]:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
+from tensordbg.checks.finding import Finding
 from tensordbg.engine import triggers
 from tensordbg.engine.armed import Target
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.names import Names
-from tensordbg.engine.retention import Retention
+from tensordbg.engine.retention import KEEPING, Retention
 from tensordbg.engine.values import Values
 from tensordbg.graph.node import Node, Program
 from tensordbg.graph.run import Activation, Execution, Run, Tensor
@@ -38,6 +39,12 @@ class Watch:
         self.seconds: float | None = None
         # It repeats a run that is over, and stops nowhere.
         self.is_replay = False
+        # It has only a finding's culprit and path, of a run that was not watched.
+        self.is_trail = False
+        # Of a recorded run: it shows whenever a step comes to its culprit.
+        self.finding: Finding | None = None
+        if engine.recorder.wants(run.number):
+            self.retention.budget = KEEPING
         engine.orders.prepare(self)
 
     def timed(self, compute: Callable[[], T], wait: Callable[[T], object] = id) -> T:
@@ -56,18 +63,8 @@ class Watch:
         written: Sequence[object] = (),
     ) -> Execution:
         """Adds an execution without ever stopping."""
-        run, key = self.run, node.origin.key
-        execution = Execution(
-            node, activation, run.count, tuple(inputs), tuple(outputs), run.latest.get(key), tuple(written)
-        )
+        execution = self.run.new_execution(node, activation, inputs, outputs, written)
         execution.seconds, self.seconds = self.seconds, None
-        execution.depends_on_data = node.source is not None
-        for tensor in inputs:
-            if tensor.producer and tensor.producer.depends_on_data:
-                execution.depends_on_data = True
-        for tensor in outputs:
-            tensor.producer = execution
-        run.latest[key] = execution
         self.retention.add(execution)
         return execution
 
@@ -85,7 +82,7 @@ class Watch:
             return
         if self.engine.checks.by_node.is_on:
             self.engine.checks.by_node.after_node(self, execution)
-        self.engine.stop_guard.call(self._consider, execution)
+        self.engine.stop_guard.call(self.consider, execution)
 
     def record_failure(self, node: Node, activation: Activation, inputs: Sequence[Tensor]) -> Execution:
         outputs = [
@@ -142,8 +139,11 @@ class Watch:
         viewpoint = Viewpoint(self.run, execution, execution.index)
         return self.context(viewpoint, place or execution.node.site, live, words_win=place is None)
 
-    def _consider(self, execution: Execution) -> None:
+    def consider(self, execution: Execution) -> None:
         self._arrive(execution, self.targets(execution), execution.node.ends_line)
+
+    def stop_regardless(self, execution: Execution) -> None:
+        self.engine.stop_at(self, execution, self._fired(execution, self.targets(execution)))
 
     def _arrive(self, execution: Execution, targets: Iterable[Target], ends_line: bool) -> None:
         hits = self._fired(execution, targets)
@@ -161,7 +161,7 @@ class Watch:
             else:
                 with self.engine.looking():
                     live = self.engine.user_frames()
-                    fired = triggers.fires(point, self.context_of(target, execution, live), self.engine.host)
+                    fired = triggers.fires(point, self.context_of(target, execution, live), self.engine)
             if fired:
                 hits.append(target)
                 self.stopped_at.add((point.id, execution.index))

@@ -140,3 +140,25 @@ class Run:
     @property
     def count(self) -> int:
         return self.executions[-1].index + 1 if self.executions else 0
+
+    def new_execution(
+        self,
+        node: Node,
+        activation: Activation,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        written: Sequence[object] = (),
+    ) -> Execution:
+        """Links it to its tensors and its node. The caller appends it to `executions`."""
+        key = node.origin.key
+        execution = Execution(
+            node, activation, self.count, tuple(inputs), tuple(outputs), self.latest.get(key), tuple(written)
+        )
+        execution.depends_on_data = node.source is not None
+        for tensor in inputs:
+            if tensor.producer and tensor.producer.depends_on_data:
+                execution.depends_on_data = True
+        for tensor in outputs:
+            tensor.producer = execution
+        self.latest[key] = execution
+        return execution

@@ -94,6 +94,14 @@ def write_through(view: TensorView, elements: Array) -> bool:
     return True
 
 
+def portable(array: Array) -> Array:
+    """Widened without loss if its type, such as bfloat16, is one that plain NumPy cannot read back."""
+    if array.dtype.isbuiltin != 2:
+        return array
+    name = array.dtype.name
+    return array.astype(np.complex64 if "complex" in name else np.float32 if "float" in name else np.int8)
+
+
 def _dtype_name(array: Array) -> str:
     if array.dtype.names is not None:
         return "struct"

@@ -32,7 +32,7 @@ def check_script(script: Script, json_path: str | None) -> int:
     if json_path:
         _write_json(json_path, records)
     if outcome and records:
-        _print(["", *_report(records[0], outcome["values"])])
+        print_lines(["", *_report(records[0], outcome["values"])])
         return FOUND
     if code or not outcome:
         how = (
@@ -42,11 +42,11 @@ def check_script(script: Script, json_path: str | None) -> int:
             if code
             else "ended abruptly"
         )
-        _print([f"tensordbg: No finding, but the script {how}."])
+        print_lines([f"tensordbg: No finding, but the script {how}."])
     elif outcome["blind_spots"]:
-        _print(["tensordbg: No finding, but part of the script went unwatched."])
+        print_lines(["tensordbg: No finding, but part of the script went unwatched."])
     else:
-        _print(["tensordbg: No finding."])
+        print_lines(["tensordbg: No finding."])
         return CLEAN
     return UNSURE
 
@@ -106,6 +106,6 @@ def _where(mention: Mention) -> str:
     return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{mention.line}"
 
 
-def _print(lines: Sequence[str]) -> None:
+def print_lines(lines: Sequence[str]) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(*(visible(line.expandtabs(4)) for line in lines), sep="\n")

@@ -5,20 +5,20 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 from tensordbg.agent import link
 from tensordbg.terminal.screen import Screen
-from tensordbg.terminal.starting import Script
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
-def debug(script_to_run: Script) -> int:
-    """Returns the script's exit code."""
+def debug(command_for: Callable[[str], list[str]]) -> int:
+    """The command is to report to the address that it is given. Returns its exit code."""
     with Listener() as listener:
-        command = script_to_run.command("tensordbg.agent.terminal_start", listener.address)
+        command = command_for(listener.address)
         # Piped input is the commands, and not the script's.
         stdin = None if sys.stdin.isatty() else subprocess.DEVNULL
         script = subprocess.Popen(command, stdin=stdin)

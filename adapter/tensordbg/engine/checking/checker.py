@@ -85,15 +85,16 @@ class Checker:
                 return
             self._reported.add(culprit)
         watch = under_way or self.watch_of(finding)
-        self.note(finding, watch.run.number)
+        self.note(finding, watch)
         if (order := engine.orders.pending) and order.filter:
             # The user has asked for the stop that comes at this run's end.
             return engine.host.say(f"{finding.check} at {origin.key[1]}: {finding.message}")
         head, live = watch.run.executions[-1], engine.user_frames()
         return engine.pause(Stop(watch, head, finding.culprit, live, finding=finding, is_over=not under_way))
 
-    def note(self, finding: Finding, run: int) -> None:
-        node = finding.culprit.node
+    def note(self, finding: Finding, watch: Watch) -> None:
+        self._engine.recorder.take_finding(finding, watch)
+        node, run = finding.culprit.node, watch.run.number
         path = [_mention(each) for each in finding.path]
         self.records.append(
             Record(
@@ -122,7 +123,9 @@ class Checker:
             execution.index, run.latest[execution.node.key] = index, execution
             run.executions.append(execution)
         nodes = list(dict.fromkeys(each.node for each in run.executions))
-        return Watch(self._engine, run, Program(run.title, [nodes]))
+        watch = Watch(self._engine, run, Program(run.title, [nodes]))
+        watch.is_trail = not culprit.run
+        return watch
 
     def _store(self, replaced: set[str]) -> None:
         files = {each.culprit.span.file for each in self.records if each.culprit.span}

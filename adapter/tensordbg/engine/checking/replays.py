@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Unobservable
-from tensordbg.engine.retention import Budget
+from tensordbg.engine.retention import KEEPING
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.graph.run import Run, Source, Tensor, Unreproduced
-
-_BUDGET = Budget(disk=16 << 30)
 
 
 @contextlib.contextmanager
@@ -18,7 +16,7 @@ def replaying(
     engine: Engine, number: int, program: Program, details: Mapping[str, object]
 ) -> Iterator[Watch]:
     watch = Watch(engine, Run(number, program.name, details), program)
-    run, watch.is_replay, watch.retention.budget = watch.run, True, _BUDGET
+    run, watch.is_replay, watch.retention.budget = watch.run, True, KEEPING
     run.lists, run.is_profiled = None, False
     try:
         yield watch

@@ -77,6 +77,7 @@ class Trail:
         with self._engine.frameworks.inspecting():
             if any(map(self._is_spoiled, inputs)):
                 self._mark(outputs, _SPOILED)
+                self._engine.recorder.health = self._engine.recorder.health or "spoiled"
                 return None
             execution = self._scribe.write(op, inputs, outputs)
             if call:

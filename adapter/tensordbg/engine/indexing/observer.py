@@ -18,6 +18,7 @@ from tensordbg.engine.indexing.sentry import Sentry
 from tensordbg.engine.indexing.sketch import Sketch
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.graph.node import Node, Program
+from tensordbg.graph.run import Run
 from tensordbg.graph.site import Span
 
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ class Observer:
         self, nodes: Sequence[Node], observation: GraphObservation | None = None
     ) -> GraphObservation:
         """Those of the outermost body; or, with its observation, those that a graph has gained."""
+        title = self.thread.compiled.title.partition("\n")[0]
+        self._engine.recorder.take_graph(Run(max(self._engine.last_run, 1), title), nodes)
         return self.index.add_graph(self.thread.compiled, nodes, observation)
 
     def share(self, observation: GraphObservation, program: Program) -> None:
@@ -186,6 +189,7 @@ class Observer:
     def _close_sketches(self) -> None:
         sketches, self._sketches = self._sketches, []
         for sketch in sketches:
+            self._engine.recorder.take_graph(sketch.run)
             observation = self._take(sketch)
             if not sketch.is_spent:
                 observation.finish()

@@ -71,7 +71,7 @@ class Sketch(EagerWatch):
             self._last_news = self.run.count
         self._admit(node, outputs)
         node.attributes = dict
-        execution = Execution(node, self.activation, self.run.count, tuple(inputs))
+        execution = Execution(node, self.activation, self.run.count, tuple(inputs), tuple(outputs))
         self.run.executions.append(execution)
         for tensor in outputs:
             with contextlib.suppress(TypeError):

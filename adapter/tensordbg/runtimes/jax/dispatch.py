@@ -101,9 +101,8 @@ class _Dispatcher:
             results = native()
         else:
             stepped = function.run(watch, arguments, params)
-            engine.checks.by_node.after_run(watch)
             # Before the compiled function, to which the arguments may be donated.
-            has_stopped = engine.stop_guard.call(engine.orders.after_run, number, watch)
+            has_stopped = engine.show_run(watch)
             results = native() if stepped is None else stepped
             if not has_stopped:
                 engine.end_step(watch)

@@ -1,0 +1,1 @@
+"""Writing a recording while the script runs."""

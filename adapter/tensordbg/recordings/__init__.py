@@ -1,0 +1,1 @@
+"""Reading recordings and foreign dumps, playing them back, and comparing them."""

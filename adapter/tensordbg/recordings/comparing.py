@@ -1,0 +1,113 @@
+"""The first node at which two recordings differ."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tensordbg.engine.breakpoints import NameBreakpoint
+from tensordbg.graph.run import Execution, Tensor
+from tensordbg.recordings.alignment import Alignment
+from tensordbg.recordings.contents import Contents, Entry, Stored
+from tensordbg.tensors.difference import Tolerance, difference
+from tensordbg.tensors.lazy import np
+from tensordbg.tensors.text import counted, element_text
+from tensordbg.tensors.view import TensorView
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    runs: tuple[int, int]
+    executions: tuple[Execution, Execution]
+    tensor: str
+    how: str
+    # Those of its inputs that no node made, and that differ already.
+    inputs: Sequence[str]
+
+
+@dataclass(slots=True)
+class Comparison:
+    tensors: int = 0
+    runs: int = 0
+    # Pairs of which one or both have no value.
+    without_value: int = 0
+    first: Divergence | None = None
+    # For each side, the nodes by name and the runs that the other lacks.
+    lone_nodes: tuple[dict[str, Execution], ...] = field(default_factory=lambda: ({}, {}))
+    lone_runs: tuple[list[int], ...] = ([], [])
+
+
+def compare(
+    a: Contents, b: Contents, tolerance: Tolerance, ignored: Sequence[str], runs: tuple[int, int] | None
+) -> Comparison:
+    """It ends with the first difference."""
+    pairs, comparison = [(a.entry(runs[0]), b.entry(runs[1]))] if runs else _paired(a, b), Comparison()
+    globs = [NameBreakpoint(id=0, pattern=each) for each in ignored]
+    if not runs:
+        taken = {entry for pair in pairs for entry in pair}
+        comparison.lone_runs = tuple(sorted({e.number for e in _whole(c) if e not in taken}) for c in (a, b))
+    for ours, theirs in pairs:
+        alignment = Alignment(*(list(each.load().run.executions) for each in (ours, theirs)))
+        comparison.runs += 1
+        for known, executions in zip(comparison.lone_nodes, alignment.unpaired(), strict=True):
+            known |= {each.node.name: each for each in executions}
+        for first, second, x, y in alignment.tensors():
+            if any(glob.matches(each.node) for glob in globs for each in (first, second)):
+                continue
+            if not (x.is_kept and y.is_kept):
+                comparison.without_value += 1
+                continue
+            comparison.tensors += 1
+            if how := _how(x, y, tolerance):
+                given = (
+                    zip(first.inputs, second.inputs, strict=False) if first.node.op == second.node.op else ()
+                )
+                inputs = [
+                    i.name for i, j in given if not (i.producer or j.producer) and _how(i, j, tolerance)
+                ]
+                comparison.first = Divergence(
+                    (ours.number, theirs.number), (first, second), x.name, how, inputs
+                )
+                return comparison
+    return comparison
+
+
+def _whole(contents: Contents) -> list[Entry]:
+    """The nodes on a finding's path have no repeat numbers, so they could be taken for others."""
+    return [each for each in contents.with_values() if each.holds != "path"]
+
+
+def _paired(a: Contents, b: Contents) -> list[tuple[Entry, Entry]]:
+    def keyed(entries: list[Entry]) -> dict[tuple[object, ...], Entry]:
+        seen, found = Counter[tuple[int, bool]](), {}
+        # From the end, since eager ops that come before a compiled call have its number.
+        for entry in reversed(entries):
+            seen[kind := (entry.number, entry.holds == "logged")] += 1
+            found[*kind, seen[kind]] = entry
+        return dict(reversed(found.items()))
+
+    ours, theirs = keyed(_whole(a)), keyed(_whole(b))
+    pairs = [(entry, theirs[key]) for key, entry in ours.items() if key in theirs]
+    is_one_each = len(ours) == len(theirs) == 1
+    return pairs or list(zip(ours.values(), theirs.values(), strict=True) if is_one_each else ())
+
+
+def _how(x: Tensor, y: Tensor, tolerance: Tolerance) -> str:
+    """Empty if they agree, or cannot be compared."""
+    if not (isinstance(x.value, Stored) and isinstance(y.value, Stored)):
+        return ""
+    return _between(x.value.read(), y.value.read(), tolerance)
+
+
+def _between(a: TensorView, b: TensorView, tolerance: Tolerance) -> str:
+    if a.spec.shape != b.spec.shape or a.parts.keys() != b.parts.keys():
+        return f"is {a.spec} {a.note}".rstrip() + f" against {b.spec} {b.note}".rstrip()
+    for name, part in a.parts.items():
+        if how := _how(Tensor(name, a.spec, part), Tensor(name, b.spec, b.parts[name]), tolerance):
+            return f"{how}, in its {name}"
+    x, y = np.asarray(a.elements), np.asarray(b.elements)
+    if a.parts or not (found := difference(x, y, tolerance)):
+        return ""
+    size = f" by up to {found.largest:.3g}" if np.isfinite(found.largest) else ""
+    where = f" at {list(found.index_)}" if x.ndim else ""
+    values = " against ".join(element_text(each[found.index_]) for each in (x, y))
+    return f"differs in {found.count_:,} of {counted(x.size, 'element')}{size}: {values}{where}"
