@@ -18,7 +18,7 @@ import torch
 from torch import nn
 model = nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(512, 512), nn.ReLU())))
 optimizer, x = torch.optim.Adam(model.parameters(), 1e-4), torch.randn(1024, 512)
-for step in range(48):
+for step in range(34):
     optimizer.zero_grad()
     model(x).square().mean().backward()
     optimizer.step()
@@ -26,7 +26,7 @@ print((model(x) * 0).log().sum().item())
 """
 LOOKING = """
 import resource, sys, tensordbg
-print(tensordbg.load(sys.argv[1]).run(40)["22/addmm"].sum(), resource.getrusage(0).ru_maxrss >> 10)
+print(tensordbg.load(sys.argv[1]).run(30)["22/addmm"].sum(), resource.getrusage(0).ru_maxrss >> 10)
 """
 
 
@@ -37,7 +37,7 @@ def megabytes(process):
 
 def at_prompt(path):
     ask = Opened(path)
-    for command in ("runs 40", "run", "pt 22/addmm"):
+    for command in ("runs 30", "run", "pt 22/addmm"):
         yield megabytes(ask.process)
         ask(command)
     yield megabytes(ask.process)
@@ -81,7 +81,7 @@ with tempfile.TemporaryDirectory() as folder:
     os.sync()
     print(f"\nRecorded {size / 1e9:.1f} GB in {seconds:.0f} s.\n\n| what | time | memory |\n|" + " --- |" * 3)
     for titles, looks in [
-        (["`open`, to the culprit", "then `runs 40`", "then `run`", "then `pt` on 2 MB"], at_prompt),
+        (["`open`, to the culprit", "then `runs 30`", "then `run`", "then `pt` on 2 MB"], at_prompt),
         (["over DAP, to the culprit's values"], in_editor),
         (["`load` and one tensor, in a new process"], by_load),
     ]:

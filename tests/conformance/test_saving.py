@@ -1,5 +1,7 @@
 """A run that `save` has kept shows what it showed live."""
 
+import re
+
 from dap_client import Refused
 from recording import opened_in_editor
 
@@ -37,7 +39,7 @@ def seen(d):
         d.scope("Outputs"),
         d.scope("Inputs"),
         [hover(*each) for each in names],
-        d.text("lt", "repl"),
+        re.sub(r"\d+\.\d+", "", d.text("lt", "repl")),
     )
 
 

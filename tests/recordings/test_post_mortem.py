@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -182,3 +183,12 @@ def test_a_recording_of_version_1(tmp_path, request):
     d = opened_in_editor(folder, request, name="train.py")
     assert d.hover("gaps", "jnp.log") == "f32[2] [0.0, 2.0]"
     assert {each: os.stat(each).st_mtime_ns for each in folder.rglob("*")} == before
+
+
+def test_the_player_ends_with_an_editor_that_is_killed(new_debugger, write):
+    d = new_debugger().launch(write(""), recording=str(HERE / "version_1"))
+    d.stop()
+    player = psutil.Process(d.event("process")["body"]["systemProcessId"])
+    for each in {psutil.Process(d.process.pid), *psutil.Process(d.process.pid).children(True)} - {player}:
+        each.kill()
+    assert not psutil.wait_procs([player], timeout=30)[1] or player.status() == psutil.STATUS_ZOMBIE

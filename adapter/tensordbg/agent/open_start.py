@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from tensordbg.agent.terminal_host import TerminalHost
@@ -15,10 +16,10 @@ from tensordbg.store.recording_folder import BadRecording
 
 def start(address: str, path: str) -> None:
     host = TerminalHost(address, Path(STATE_FOLDER).absolute(), None)
-    play(host.engine, host.session, path)
+    play(host.engine, host.session, path, lambda: True)
 
 
-def play(engine: Engine, session: LiveSession, path: str) -> None:
+def play(engine: Engine, session: LiveSession, path: str, is_attached: Callable[[], bool]) -> None:
     # TensorFlow is loaded only to read its dumps.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
@@ -26,4 +27,4 @@ def play(engine: Engine, session: LiveSession, path: str) -> None:
     except BadRecording as problem:
         print(problem, file=sys.stderr, flush=True)
         os._exit(2)
-    session.player.play()
+    session.player.play(is_attached)

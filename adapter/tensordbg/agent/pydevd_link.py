@@ -78,6 +78,9 @@ class Pydevd:
         db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
         db.clear_dont_trace_start_end_patterns_caches()
 
+    def is_attached(self) -> bool:
+        return not self._db.pydb_disposed
+
     def leave_forked_child(self) -> None:
         """The child's copy of this debugger has no threads, so a stop there would never end.
 

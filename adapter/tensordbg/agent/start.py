@@ -15,7 +15,7 @@ from tensordbg.engine.recording.choice import Request
 from tensordbg.runtimes.loader import RuntimeLoader
 from tensordbg.store.files import STATE_FOLDER
 
-_hosts: list[DebugpyHost] = []
+_started: list[tuple[DebugpyHost, Pydevd]] = []
 
 
 def start(workspace: str | None, command: list[str] | None, record: Request | None) -> None:
@@ -34,7 +34,7 @@ def start(workspace: str | None, command: list[str] | None, record: Request | No
     pydevd.mute_skipped_frames(lambda: engine.thread.step is not None)
     pydevd.intercept_breakpoints(host.gate.should_stop)
     pydevd.present_with(Variables(engine, pydevd))
-    _hosts.append(host)
+    _started.append((host, pydevd))
     if record:
         engine.recorder.start(record)
     RuntimeLoader(engine).start()
@@ -52,4 +52,5 @@ def play(path: str, folder: str) -> None:
     sys.path[:] = filter(None, sys.path)
     sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, RuntimeLoader)]
     os.chdir(folder)
-    open_start.play(_hosts[0].engine, _hosts[0].console.session, path)
+    [(host, pydevd)] = _started
+    open_start.play(host.engine, host.console.session, path, pydevd.is_attached)

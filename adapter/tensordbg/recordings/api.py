@@ -12,8 +12,7 @@ from tensordbg.engine.sources import own_line
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.recordings.contents import Contents, Entry, Stored
 from tensordbg.recordings.opening import open_contents
-from tensordbg.tensors.lazy import Array
-from tensordbg.tensors.view import TensorView
+from tensordbg.tensors.lazy import Array, np
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +53,9 @@ class Run:
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         for tensor in (each for execution in self._executions for each in execution.outputs):
-            if isinstance(tensor.value, Stored) and not (view := tensor.value.read()).parts:
-                yield tensor.name, view.elements  # type: ignore[misc]
+            view = tensor.value.read() if isinstance(tensor.value, Stored) else None
+            if view and view.elements is not None and not view.parts:
+                yield tensor.name, np.asarray(view.elements)
 
     def __contains__(self, name: str) -> bool:
         return any(each.is_kept for each in self._named(name))
@@ -141,7 +141,9 @@ def _array(tensor: Tensor) -> Array:
     """A sparse or ragged tensor gives a dict of its parts."""
     if not isinstance(tensor.value, Stored):
         raise KeyError(f"{tensor.name} is {tensor.absence}.")
-    view: TensorView = tensor.value.read()
+    view = tensor.value.read()
+    if view.elements is None:
+        raise KeyError(f"{tensor.name} is {view.note}, and has no elements.")
     parts = {name: part.read().elements for name, part in view.parts.items() if isinstance(part, Stored)}
     return parts or view.elements  # type: ignore[return-value]
 

@@ -53,11 +53,10 @@ def compare(
         for first, second, x, y in alignment.tensors():
             if any(glob.matches(each.node) for glob in globs for each in (first, second)):
                 continue
-            if not (x.is_kept and y.is_kept):
-                comparison.without_value += 1
-                continue
-            comparison.tensors += 1
-            if how := _how(x, y, tolerance):
+            how = _how(x, y, tolerance)
+            comparison.tensors += how is not None
+            comparison.without_value += how is None
+            if how:
                 given = (
                     zip(first.inputs, second.inputs, strict=False) if first.node.op == second.node.op else ()
                 )
@@ -91,11 +90,12 @@ def _paired(a: Contents, b: Contents) -> list[tuple[Entry, Entry]]:
     return pairs or list(zip(ours.values(), theirs.values(), strict=True) if is_one_each else ())
 
 
-def _how(x: Tensor, y: Tensor, tolerance: Tolerance) -> str:
-    """Empty if they agree, or cannot be compared."""
+def _how(x: Tensor, y: Tensor, tolerance: Tolerance) -> str | None:
+    """Empty if they agree, and None if one has no elements."""
     if not (isinstance(x.value, Stored) and isinstance(y.value, Stored)):
-        return ""
-    return _between(x.value.read(), y.value.read(), tolerance)
+        return None
+    a, b = x.value.read(), y.value.read()
+    return None if a.elements is None or b.elements is None else _between(a, b, tolerance)
 
 
 def _between(a: TensorView, b: TensorView, tolerance: Tolerance) -> str:

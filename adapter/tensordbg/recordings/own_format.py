@@ -110,10 +110,8 @@ class _Reader:
         if array_files.end_of(value) > size:
             tensor.absence = CUT_OFF
             self.contents.complain(f"{arrays} is cut off after {size:,} bytes. Its whole tensors are shown.")
-        elif "at" in value or "parts" in value:
-            tensor.value = _stored(arrays, value)
         else:
-            tensor.absence = str(value.get("note") or "without elements")
+            tensor.value = _stored(arrays, value)
 
 
 def _spec(value: Json) -> Any:

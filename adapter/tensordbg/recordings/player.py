@@ -1,6 +1,7 @@
 """Plays a recording to the engine, which then stops and steps as if the script were running."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 from tensordbg.checks.finding import Finding
@@ -38,10 +39,10 @@ class Player:
         nodes = (each.index for each in executions if each.node.source != "argument")
         self._position, self._has_jumped = next(nodes, 0) if position is None else position, True
 
-    def play(self) -> None:
-        """Never returns: at its end the recording stays open."""
+    def play(self, is_attached: Callable[[], bool]) -> None:
+        """At its end the recording stays open, for as long as the front end is there."""
         engine = self._engine
-        while watch := self._watch:
+        while (watch := self._watch) and is_attached():
             self._say_problems()
             executions = watch.run.executions
             if self._position >= len(executions):
