@@ -28,10 +28,10 @@ def append_view(file: IO[bytes], view: TensorView, parts: dict[str, TensorView])
 
 
 def read_elements(path: Path, value: Json) -> Array:
-    array = _read(path, *value["at"])
+    array = _read(path, value["at"])
     if "lengths" not in value:
         return array
-    lengths, data = _read(path, *value["lengths"]), array.tobytes()
+    lengths, data = _read(path, value["lengths"]), array.tobytes()
     if lengths.sum() != len(data):
         raise BadRecording(f"{path} is damaged: the lengths of some strings do not add up.")
     ends = itertools.accumulate(lengths.reshape(-1).tolist(), initial=0)
@@ -64,8 +64,9 @@ def _append(file: IO[bytes], array: Array) -> Sequence[int]:
     return start, file.tell()
 
 
-def _read(path: Path, start: int, end: int) -> Array:
+def _read(path: Path, offsets: Sequence[int]) -> Array:
     try:
+        start, end = offsets
         with open(path, "rb") as file:
             file.seek(start)
             np.lib.format.read_magic(file)
