@@ -82,6 +82,45 @@ def test_a_changed_constant_and_changed_data(write, folder):
     assert "\n  Its input self differs already" in tensordbg("diff", "a", "c", cwd=folder).stdout
 
 
+VARIANTS = """
+    import sys, torch
+    from torch import nn
+    torch.manual_seed(0)
+    how, x = sys.argv[1], torch.randn(8, 1, 6, 6)
+    added = [nn.Sigmoid()] * (how == "added")
+    net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(64, 3), *added)
+    x.requires_grad = how == "input"
+    net[2].weight.requires_grad = how != "frozen"
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    net(x).square().mean().backward()
+    optimizer.step()
+    with torch.no_grad():
+        out = net(x)
+    out = out * 2 if how == "input" else out
+"""
+
+
+def test_graphs_that_differ_in_their_gradients_or_at_their_end(write, folder):
+    script = write(VARIANTS)
+    for how in ("plain", "input", "frozen", "added"):
+        record(script, how, "--record-runs", "all", arguments=[how])
+    same, frozen, added = (
+        tensordbg("diff", "plain", how, cwd=folder).stdout for how in ("input", "frozen", "added")
+    )
+    assert (
+        same.startswith("Same: ") and "What only one has was not compared" in same and "\n  mul (mul)" in same
+    )
+    assert frozen.startswith("Different: first at 2/t in run 2.")
+    assert added.startswith("Different: first at 3/sigmoid in run 1.") and "\n  2/addmm (" not in added
+
+
+def test_a_function_that_returns_the_wrong_value(write, folder):
+    script = write("import sys, jax\njax.jit(lambda w: [w, w - 1][int(sys.argv[1])])(1.0)")
+    for name in "01":
+        record(script, name, "--record-runs", "all", arguments=[name])
+    assert "1.0 against 0.0" in tensordbg("diff", "0", "1", cwd=folder).stdout
+
+
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [

@@ -62,9 +62,10 @@ def list_tensors(prompt: Prompt, flags: Flags) -> Iterator[Line]:
     yield from listing(prompt, found, flags.filter)
     if lost:
         unchecked = ", and the filter did not see them" if flags.filter else ""
-        yield line(
-            f"{counted(lost, 'tensor')} could not be kept{unchecked}. `config` has the budgets.", "mark"
+        remedy = (
+            "--record-runs keeps a run in full." if prompt.session.player else "`config` has the budgets."
         )
+        yield line(f"{counted(lost, 'tensor')} could not be kept{unchecked}. {remedy}", "mark")
     if forgotten := graph.run.executions[0].index:
         yield line(f"The run's first {counted(forgotten, 'node')} were not kept.", "mark")
     if graph.run.lists:

@@ -134,6 +134,8 @@ class Run:
     is_profiled: bool = False
     # The names of the tensors that the user has replaced.
     injected: list[str] = field(default_factory=list)
+    # What the function returned, if its graph has no node for that.
+    results: Sequence[Tensor] = ()
     # Of a replay: the nodes that have a gradient node in it.
     differentiated: set[NodeKey] = field(default_factory=set)
 

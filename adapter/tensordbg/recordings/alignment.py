@@ -6,59 +6,66 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from tensordbg.engine.sources import own_line
 from tensordbg.engine.texts import line_of
-from tensordbg.graph.run import Execution, Tensor
+from tensordbg.graph.run import Execution, Run, Tensor
 
 # They only hand on a weight or a constant.
 _STORED = frozenset({"Const", "ReadVariableOp", "VariableV2", "VarHandleOp", "Identity"})
 
 
 class Alignment:
-    def __init__(self, a: Sequence[Execution], b: Sequence[Execution]) -> None:
-        self._a, self._b = a, b
+    def __init__(self, a: Run, b: Run) -> None:
+        self._a, self._b = list(a.executions), list(b.executions)
+        self._results = (
+            list(zip(a.results, b.results, strict=True)) if len(a.results) == len(b.results) else []
+        )
         # In both directions.
         self._partners: dict[Execution, Execution] = {}
         # Where one graph has been rewritten: the two tensors that the same node takes.
         self._seams: dict[Execution, tuple[Tensor, Tensor]] = {}
         self._folded: set[Execution] = set()
-        if Counter(map(_name, a)) == Counter(map(_name, b)):
-            self._pair_by(_name, needs_equal_counts=False)
+        # Those that the other graph lacks, though their values may have a counterpart.
+        self.lone: set[Execution] = set()
+        if Counter(map(_name, self._a)) == Counter(map(_name, self._b)):
+            self._pair_by(_name)
             return
-        self._pair_by(_stem_and_text, needs_equal_counts=False)
-        self._pair_by(_stem, needs_equal_counts=True)
-        self._pair_by(_op_and_text, needs_equal_counts=True)
+        self._pair_by(_text_and_types, lets_loops_differ=True)
+        for key in (_stem_and_text, _stem, _op_and_text):
+            self._pair_by(key)
+        self.lone = {each for each in (*self._a, *self._b) if each not in self._partners}
         self._follow_edges()
-        for executions in (a, b):
+        for executions in (self._a, self._b):
             self._find_folded(executions)
 
     def tensors(self) -> Iterator[tuple[Execution, Execution, Tensor, Tensor]]:
         """Those that should be equal, in the first run's order."""
+        seen = set()
         for ours in self._a:
             theirs = self._partners.get(ours)
             if theirs and ours not in self._folded and theirs not in self._folded:
-                pairs = (
-                    [self._seams[ours]]
-                    if ours in self._seams
-                    else zip(ours.outputs, theirs.outputs, strict=False)
-                )
-                yield from ((ours, theirs, *pair) for pair in pairs)
+                for pair in [self._seams[ours]] if ours in self._seams else _outputs(ours, theirs):
+                    seen.add(pair)
+                    yield ours, theirs, *pair
+        for a, b in self._results:
+            if (a, b) not in seen and a.producer and b.producer:
+                yield a.producer, b.producer, a, b
 
-    def unpaired(self) -> tuple[list[Execution], list[Execution]]:
-        first, second = ([e for e in side if e not in self._partners] for side in (self._a, self._b))
-        return first, second
-
-    def _pair_by(self, key: Callable[[Execution], Hashable], needs_equal_counts: bool) -> None:
+    def _pair_by(self, key: Callable[[Execution], Hashable], lets_loops_differ: bool = False) -> None:
+        """Of forward nodes, the first go together. Those of the other passes come in no telling order."""
         groups: dict[Hashable, tuple[list[Execution], list[Execution]]] = defaultdict(lambda: ([], []))
-        for side, executions in enumerate(self.unpaired()):
-            for execution in executions:
+        for side, executions in enumerate((self._a, self._b)):
+            for execution in (each for each in executions if each not in self._partners):
                 groups[key(execution)][side].append(execution)
         for name, (ours, theirs) in groups.items():
-            if name is not None and (len(ours) == len(theirs) or not needs_equal_counts):
+            may_differ = lets_loops_differ and all(each.node.origin.pass_ == "forward" for each in ours)
+            if name is not None and (len(ours) == len(theirs) or may_differ):
                 for a, b in zip(ours, theirs, strict=False):
                     self._partners |= {a: b, b: a}
 
     def _follow_edges(self) -> None:
         """What two paired nodes take stands for the same, whoever made it. So does what two runs end with."""
-        for a, b in zip(self._a[-1].outputs[:1], self._b[-1].outputs[:1], strict=False):
+        ends = (self._a[-1], self._b[-1])
+        is_inference = all(each.node.origin.pass_ == "forward" for each in (*self._a, *self._b))
+        for a, b in self._results or (_outputs(*ends)[:1] if is_inference else ()):
             self._join(a, b)
         for ours in reversed(self._a):
             theirs = self._partners.get(ours)
@@ -78,6 +85,9 @@ class Alignment:
                 del partners[partners[taken]]
         partners |= {ours: theirs, theirs: ours}
         self._seams[ours] = (a, b)
+        if ours.node.op == theirs.node.op and {ours, theirs} <= self.lone:
+            # Only its name has changed.
+            self.lone -= {ours, theirs}
 
     def _is_reached(self, wanted: Execution, start: Execution) -> bool:
         """Backwards, through nodes that only this graph has."""
@@ -106,6 +116,15 @@ class Alignment:
                 self._folded.add(execution)
 
 
+def _outputs(a: Execution, b: Execution) -> list[tuple[Tensor, Tensor]]:
+    """A derivative leaves out the gradients that nobody needs, so then only their types tell them apart."""
+    if len(a.outputs) == len(b.outputs):
+        return list(zip(a.outputs, b.outputs, strict=True))
+    ours, theirs = ([each.spec for each in execution.outputs] for execution in (a, b))
+    unique = (each for each in a.outputs if ours.count(each.spec) == theirs.count(each.spec) == 1)
+    return [(each, b.outputs[theirs.index(each.spec)]) for each in unique]
+
+
 def _name(execution: Execution) -> Hashable:
     return execution.node.name, execution.node.op
 
@@ -122,6 +141,10 @@ def _stem(execution: Execution) -> Hashable:
 
 def _stem_and_text(execution: Execution) -> Hashable:
     return (_stem(execution), text) if (text := _text(execution)) else _name(execution)
+
+
+def _text_and_types(execution: Execution) -> Hashable:
+    return _stem_and_text(execution), *(each.spec for each in execution.outputs)
 
 
 def _op_and_text(execution: Execution) -> Hashable:

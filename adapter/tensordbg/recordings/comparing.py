@@ -1,7 +1,8 @@
 """The first node at which two recordings differ."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tensordbg.engine.breakpoints import NameBreakpoint
@@ -16,6 +17,8 @@ from tensordbg.tensors.view import TensorView
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
+    # If only one graph has it, that one's.
+    node: str
     runs: tuple[int, int]
     executions: tuple[Execution, Execution]
     tensor: str
@@ -27,13 +30,13 @@ class Divergence:
 @dataclass(slots=True)
 class Comparison:
     tensors: int = 0
-    runs: int = 0
+    runs: set[int] = field(default_factory=set)
     # Pairs of which one or both have no value.
     without_value: int = 0
     first: Divergence | None = None
     # For each side, the nodes by name and the runs that the other lacks.
     lone_nodes: tuple[dict[str, Execution], ...] = field(default_factory=lambda: ({}, {}))
-    lone_runs: tuple[list[int], ...] = ([], [])
+    lone_runs: tuple[set[int], ...] = field(default_factory=lambda: (set(), set()))
 
 
 def compare(
@@ -42,14 +45,19 @@ def compare(
     """It ends with the first difference."""
     pairs, comparison = [(a.entry(runs[0]), b.entry(runs[1]))] if runs else _paired(a, b), Comparison()
     globs = [NameBreakpoint(id=0, pattern=each) for each in ignored]
-    if not runs:
-        taken = {entry for pair in pairs for entry in pair}
-        comparison.lone_runs = tuple(sorted({e.number for e in _whole(c) if e not in taken}) for c in (a, b))
+    for side, contents in enumerate(() if runs else (a, b)):
+        taken, other = {pair[side] for pair in pairs}, (b, a)[side]
+        for entry in (each for each in _whole(contents) if each not in taken):
+            comparison.lone_runs[side].add(entry.number)
+            # Such as the ops that follow the last step. A run that both scripts made was only not chosen.
+            if entry.number > max(other.health, default=math.inf):
+                comparison.lone_nodes[side].update(_by_name(entry.load().run.executions))
     for ours, theirs in pairs:
-        alignment = Alignment(*(list(each.load().run.executions) for each in (ours, theirs)))
-        comparison.runs += 1
-        for known, executions in zip(comparison.lone_nodes, alignment.unpaired(), strict=True):
-            known |= {each.node.name: each for each in executions}
+        loaded = [each.load().run for each in (ours, theirs)]
+        alignment = Alignment(*loaded)
+        comparison.runs.add(ours.number)
+        for known, run in zip(comparison.lone_nodes, loaded, strict=True):
+            known |= _by_name(filter(alignment.lone.__contains__, run.executions))
         for first, second, x, y in alignment.tensors():
             if any(glob.matches(each.node) for glob in globs for each in (first, second)):
                 continue
@@ -63,11 +71,16 @@ def compare(
                 inputs = [
                     i.name for i, j in given if not (i.producer or j.producer) and _how(i, j, tolerance)
                 ]
-                comparison.first = Divergence(
-                    (ours.number, theirs.number), (first, second), x.name, how, inputs
-                )
+                is_added = second in alignment.lone and first not in alignment.lone
+                node, tensor = (second.node, y) if is_added else (first.node, x)
+                numbers = (ours.number, theirs.number)
+                comparison.first = Divergence(node.name, numbers, (first, second), tensor.name, how, inputs)
                 return comparison
     return comparison
+
+
+def _by_name(executions: Iterable[Execution]) -> dict[str, Execution]:
+    return {each.node.name: each for each in executions}
 
 
 def _whole(contents: Contents) -> list[Entry]:
@@ -110,4 +123,5 @@ def _between(a: TensorView, b: TensorView, tolerance: Tolerance) -> str:
     size = f" by up to {found.largest:.3g}" if np.isfinite(found.largest) else ""
     where = f" at {list(found.index_)}" if x.ndim else ""
     values = " against ".join(element_text(each[found.index_]) for each in (x, y))
-    return f"differs in {found.count_:,} of {counted(x.size, 'element')}{size}: {values}{where}"
+    hint = ". If that is rounding, pass --atol" if 0 < found.largest < 1e-6 else ""
+    return f"differs in {found.count_:,} of {counted(x.size, 'element')}{size}: {values}{where}{hint}"

@@ -67,6 +67,7 @@ class Decoder:
             run.executions.append(execution)
         for execution, row in zip(done, tables["executions"], strict=True):
             execution.forward = _one(done, row["forward"])
+        run.results = _all(self._tensors, tables.get("results", ()))
         outermost = _all(self._nodes, tables["outermost"])
         if not done:
             _pretend_to_run(run, outermost)

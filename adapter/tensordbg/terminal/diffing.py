@@ -30,15 +30,17 @@ def diff(paths: Sequence[str], tolerance: Tolerance, ignored: list[str], runs: t
 
 
 def _verdict(comparison: Comparison, paths: Sequence[str]) -> Iterator[str]:
-    amount = f"{counted(comparison.tensors, 'tensor')} in {counted(comparison.runs, 'run')}"
+    amount = f"{counted(comparison.tensors, 'tensor')} in {counted(len(comparison.runs), 'run')}"
     if not (first := comparison.first):
-        yield f"Same: compared {amount}." if comparison.tensors else "No tensor to compare."
+        is_partial = any(comparison.lone_nodes) or any(comparison.lone_runs)
+        caveat = " What only one has was not compared." * is_partial
+        yield f"Same: compared {amount}.{caveat}" if comparison.tensors else "No tensor to compare."
         yield from ["Record both with --record-runs, or pair two runs with --runs."] * (
             not comparison.tensors
         )
         return
     runs = " against ".join(map(str, dict.fromkeys(first.runs)))
-    yield f"Different: first at {first.executions[0].node.name} in run {runs}. Compared {amount} up to there."
+    yield f"Different: first at {first.node} in run {runs}. Compared {amount} up to there."
     yield f"  {first.tensor} {first.how}"
     yield from (f"  Its input {name} differs already, and no node made it." for name in first.inputs)
     for path, execution in zip(paths, first.executions, strict=True):
@@ -51,7 +53,7 @@ def _remarks(comparison: Comparison, paths: Sequence[str]) -> Iterator[str]:
     if comparison.without_value:
         yield f"Not compared, for want of a value: {counted(comparison.without_value, 'tensor')}."
     for path, nodes, runs in zip(paths, comparison.lone_nodes, comparison.lone_runs, strict=True):
-        yield from [f"Only {path} has the runs {ranges(runs)}."] * bool(runs)
+        yield from [f"Only {path} has the runs {ranges(sorted(runs))}."] * bool(runs)
         yield from [f"Only {path} has {counted(len(nodes), 'node')}:"] * bool(nodes)
         yield from (f"  {_described(each)}" for each in list(nodes.values())[:_MOST_LISTED])
         yield from [f"  … and {len(nodes) - _MOST_LISTED:,} more"] * (len(nodes) > _MOST_LISTED)

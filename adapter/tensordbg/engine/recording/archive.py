@@ -92,6 +92,7 @@ class Archive:
             encoder.tensors(tensor) for each in first if each for tensor in (*each.outputs, *each.inputs)
         }
         tables: Json = encoder.encode(executions, program, run.details) | {"injected": run.injected}
+        tables["results"] = list(map(encoder.tensors, run.results))
         count = {"graph": 0, "chosen": len(foremost)}.get(holding)
         rows = list(zip(encoder.tensors.subjects, tables["tensors"], strict=True))[:count]
         groups = self._by_value(rows)

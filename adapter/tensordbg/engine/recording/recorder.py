@@ -109,7 +109,8 @@ class Recorder:
             return
         if watch := engine.thread.eager:
             self.take_run(watch)
-        self.count_run(engine.last_run + 1, is_over=self.health == "finding" and not self._compiled_run)
+        has_eager_end = not self._compiled_run and bool(watch or self.health)
+        self.count_run(engine.last_run + 1, is_over=has_eager_end)
         if self.chooses_runs and not self._chosen_runs:
             engine.host.say(f"None of the runs to record came: the script made {engine.last_run}.")
         for each in self._choice.nodes if self._chosen_runs else ():

@@ -66,6 +66,7 @@ class Function:
             reason = f"{type(error).__name__}: {error}"
             self._engine.say_once(f"Cannot go on node by node in {self._name}, which runs compiled. {reason}")
             return None
+        watch.run.results = [held.tensor for held in results]
         if self._is_shadowed and not watch.run.injected:
             return None
         with self._engine.looking():
