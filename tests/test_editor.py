@@ -251,7 +251,11 @@ def test_open_recording(tmp_path, sample, bare_python):
     editor = Editor(tmp_path / "editor", SYSTEM_PATH)
     editor.install_with_tensordbg(bare_python)
     with editor.open(notes) as window:
-        window.command("Open Recording", ("Open Recording", f"{notes.parent}/recording/"))
+        window.command("Open Recording")
+        dialog = window.page.locator(".quick-input-widget")
+        dialog.get_by_role("option", name="recording", exact=True).click()
+        expect(dialog.get_by_role("option", name="sources")).to_be_visible()
+        dialog.get_by_role("button", name="OK").click()
         expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
         expect(window.stack.first).to_contain_text("Pooling/_softmax")
         expect(window.variables).to_contain_text("_softmax:0")

@@ -51,17 +51,18 @@ def test_a_fault_at_step_2000_has_its_values_and_memory_has_not_grown(shared_ses
         def used():
             gc.collect()
             return psutil.Process().memory_info().rss, len(gc.get_objects())
+        marks = []
         for count in range(1, 2010):
-            early = used() if count == 500 else early if count > 500 else None
-            late = used() if count == 1999 else late if count > 1999 else None
+            marks += [used()] if count in (500, 1250, 1999) else []
             step(float(count != 2000))
     """
     script = d.write_script(PRELUDES[framework].PRELUDE, LATE[framework], loop)
     assert d.start(script).stop()["line"] == script.line("fault")
     assert (d.text("count"), d.hover("spread", "fault")) == ("2000", f"f32[6,1] {[[0.0]] * 6}")
     assert not d.array("inputs[0]").any() and np.isneginf(d.array("out")).all()
-    memory, objects = d.array("np.subtract(late, early)")
-    assert memory < 3 << 20 and objects < 750
+    memory, objects = d.array("np.diff(marks, axis=0)").T
+    # A leak shows in both halves. The allocator may take a new arena in one.
+    assert memory.min() < 3 << 19 and objects.sum() < 750
     d.finish()
 
 

@@ -37,10 +37,13 @@ def of_equation(equation: Any) -> Lookups | None:
 
 def _within(closed: Any, values: Sequence[Any]) -> Iterator[Lookup]:
     jaxpr = closed.jaxpr
-    for equation in jaxpr.eqns:
+    for position, equation in enumerate(jaxpr.eqns):
         if lookups := of_equation(equation):
+            # Without the equation itself: JAX refuses a call that is the very one under way.
             to_there = jaxpr.replace(
-                outvars=equation.invars, debug_info=jaxpr.debug_info.with_unknown_names()
+                eqns=jaxpr.eqns[:position],
+                outvars=equation.invars,
+                debug_info=jaxpr.debug_info.with_unknown_names(),
             )
             yield from lookups(core.eval_jaxpr(to_there, closed.consts, *values))
 
