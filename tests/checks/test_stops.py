@@ -47,10 +47,10 @@ LATE = {
 def test_a_fault_at_step_2000_has_its_values_and_memory_has_not_grown(shared_sessions, python, framework):
     d = session_for(shared_sessions, python, framework, ["nonfinite"])
     loop = """
-        import gc, psutil
+        import gc, psutil, sys
         def used():
             gc.collect()
-            return psutil.Process().memory_info().rss, len(gc.get_objects())
+            return psutil.Process().memory_info().rss, len(gc.get_objects()), sys.getallocatedblocks()
         marks = []
         for count in range(1, 2010):
             marks += [used()] if count in (500, 1250, 1999) else []
@@ -60,9 +60,9 @@ def test_a_fault_at_step_2000_has_its_values_and_memory_has_not_grown(shared_ses
     assert d.start(script).stop()["line"] == script.line("fault")
     assert (d.text("count"), d.hover("spread", "fault")) == ("2000", f"f32[6,1] {[[0.0]] * 6}")
     assert not d.array("inputs[0]").any() and np.isneginf(d.array("out")).all()
-    memory, objects = d.array("np.diff(marks, axis=0)").T
-    # A leak shows in both halves. The allocator may take a new arena in one.
-    assert memory.min() < 3 << 19 and objects.sum() < 750
+    memory, objects, blocks = d.array("np.diff(marks, axis=0)").T
+    # A leak of one block in each step shows in both halves. Resident memory swings by some megabytes anyway.
+    assert memory.sum() < 16 << 20 and objects.sum() < 750 and blocks.min() < 700
     d.finish()
 
 
