@@ -256,9 +256,14 @@ def test_open_recording(tmp_path, sample, bare_python):
         dialog.get_by_role("option", name="recording", exact=True).click()
         expect(dialog.get_by_role("option", name="sources")).to_be_visible()
         dialog.get_by_role("button", name="OK").click()
-        expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
         expect(window.stack.first).to_contain_text("Pooling/_softmax")
         expect(window.variables).to_contain_text("_softmax:0")
+        expect(window.line("weights = ")).to_be_visible()
+        # When a stop has to open its file, VS Code may leave the widget out until the frame is selected.
+        for position, output in [(1, "mul:0"), (0, "_softmax:0")]:
+            window.stack.nth(position).click(position={"x": 20, "y": 8})
+            expect(window.variables).to_contain_text(output)
+        expect(window.page.locator(".exception-widget")).to_contain_text("gives NaN in 5 of 20 elements")
         expect(window.hover("weights = ", indent=18)).to_contain_text("f32[4,5] ")
         window.screenshot("recording")
         window.press("F11")
