@@ -81,6 +81,11 @@ class Node:
     lookups: Callable[[Sequence[Any]], Iterable[Any]] | None = None
 
     @property
+    def run_number(self) -> int:
+        """Of a node that a check has recorded. Otherwise 0."""
+        return self.round if isinstance(self.round, int) else 0
+
+    @property
     def key(self) -> NodeKey:
         return self.origin.key
 

@@ -117,7 +117,7 @@ class Checker:
     def watch_of(self, finding: Finding) -> Watch:
         """The culprit's replay, or else the few eager nodes that were recorded."""
         culprit = finding.culprit
-        run = culprit.run or Run(_run_number(culprit) or self._engine.last_run + 1, "eager code")
+        run = culprit.run or Run(culprit.node.run_number or self._engine.last_run + 1, "eager code")
         eager = [each for each in (culprit.forward, culprit, *finding.path) if each and not each.run]
         for index, execution in enumerate([] if culprit.run else dict.fromkeys(eager)):
             execution.index, run.latest[execution.node.key] = index, execution
@@ -141,10 +141,6 @@ class Checker:
     def _say_fault(self, text: str) -> None:
         self.cannot_watch(text)
         self.configure(self.settings)
-
-
-def _run_number(execution: Execution) -> int:
-    return execution.node.round if isinstance(execution.node.round, int) else 0
 
 
 def _mention(execution: Execution) -> Mention:

@@ -47,8 +47,7 @@ class Archive:
         for other in dict.fromkeys(each.run for each in elsewhere):
             executions = other.executions if other else [each for each in elsewhere if not each.run]
             nodes = list(dict.fromkeys(each.node for each in executions))
-            round_ = executions[0].node.round
-            other = other or Run(round_ if isinstance(round_, int) else run.number, "eager code")
+            other = other or Run(nodes[0].run_number or run.number, "eager code")
             holding: Holding = "all" if other.executions else "path"
             number = self._add(other, executions, Program(other.title, [nodes]), holding, elsewhere)
             places |= {each: [number, position] for position, each in enumerate(executions)}

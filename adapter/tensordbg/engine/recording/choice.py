@@ -30,7 +30,7 @@ class Choice:
         found = [each for each in self.nodes if each.matches(node)]
         for each in found:
             each.matched = True
-        return bool(found) or not self.nodes
+        return bool(found)
 
 
 def request(folder: str | None, runs: str | None, nodes: list[str], budget_mib: int | None) -> Request | None:

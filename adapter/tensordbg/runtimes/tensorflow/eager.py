@@ -122,10 +122,10 @@ def _note_failure(engine: Engine, error: Any, caller: FrameType) -> None:
     if caller.f_code is execute.quick_execute.__code__:
         inputs = list(caller.f_locals["inputs"])
     elif caller.f_code is tf_ops.raise_from_not_ok_status.__code__:
-        wrapper, inputs = caller.f_back, []
-        for argument, parameter in zip(signature.input_arg, wrapper.f_code.co_varnames, strict=False):
-            value = wrapper.f_locals[parameter]
-            inputs += value if argument.number_attr or argument.type_list_attr else [value]
+        wrapper = caller.f_back
+        inputs = ops.flat_inputs(
+            signature.name, map(wrapper.f_locals.__getitem__, wrapper.f_code.co_varnames)
+        )
     else:
         return
     is_watched = engine.needs_eager_nodes

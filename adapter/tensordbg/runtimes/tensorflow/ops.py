@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tensorflow.python.framework import dtypes, op_def_registry, tensor_shape
@@ -124,3 +124,11 @@ def _readable(kind: str, value: Any) -> object:
         case "func":
             return value.name
     return value
+
+
+def flat_inputs(op: str, arguments: Iterable[Any]) -> list[Any]:
+    """From the first arguments of an op's Python wrapper, some of which are lists of inputs."""
+    found: list[Any] = []
+    for declared, each in zip(definition(op).input_arg, arguments, strict=False):
+        found += each if declared.number_attr or declared.type_list_attr else [each]
+    return found

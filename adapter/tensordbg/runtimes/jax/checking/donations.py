@@ -85,7 +85,7 @@ class Donations:
 
     def _copy(self, values: Sequence[Any]) -> Copies:
         arrays = [v for v in values if (type(v) is _ARRAY or isinstance(v, jax.Array)) and not v.is_deleted()]
-        # Several times quicker than a call of XLA. Keys have no form in NumPy.
+        # This spares a call of XLA. Keys have no form in NumPy.
         plain = [each for each in arrays if type(each) is _ARRAY] if is_all_on_host() else []
         others = [each for each in arrays if type(each) is not _ARRAY] if plain else arrays
         with self._engine.looking():

@@ -197,14 +197,11 @@ class Inspector:
 
 def _slots(op: str, inputs: Sequence[Any], given: Sequence[Any]) -> list[Slot]:
     """The fast path reads the variables among its arguments, and tells no callback of that."""
-    arguments: list[Any] = []
-    for declared, each in zip(ops.definition(op).input_arg, given, strict=False):
-        arguments += each if declared.number_attr or declared.type_list_attr else [each]
     return [
         Slot(probes.name_of(argument.handle), value, argument.handle)
         if isinstance(argument, ResourceVariable)
         else Slot("", value)
-        for value, argument in itertools.zip_longest(inputs, arguments)
+        for value, argument in itertools.zip_longest(inputs, ops.flat_inputs(op, given))
     ]
 
 

@@ -41,7 +41,9 @@ class Inspector:
         self._trail = probes.trail_of(engine)
         find = plan.graph.get_operation_by_name
         written = [step for step in plan.steps if step.node.key in plan.written and step.op in ops.VARIABLES]
-        self._only_read = [s.name for s in plan.steps if s.op in ops.VARIABLES and s not in written]
+        self._only_read = [
+            s.name for s in plan.steps if s.op in ops.VARIABLES and s.node.key not in plan.written
+        ]
         readers = {step: _reader_of(find(step.name)) for step in written}
         self._written = [step for step in written if readers[step] is not None]
         self._readers = [readers[step]._as_tf_output() for step in self._written]
