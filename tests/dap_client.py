@@ -22,6 +22,7 @@ CAPABILITIES = {
     "linesStartAt1": True,
     "columnsStartAt1": True,
     "supportsVariableType": True,
+    "supportsProgressReporting": True,
     "supportsRunInTerminalRequest": True,
     "supportsStartDebuggingRequest": True,
 }

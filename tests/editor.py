@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from playwright.sync_api import TimeoutError, expect, sync_playwright
+from playwright.sync_api import Error, TimeoutError, expect, sync_playwright
 
 PATIENCE_MS = 90_000
 SETTINGS = {
@@ -157,6 +157,32 @@ class Window:
                 break
             self.page.mouse.move(0, 0)
         return widget
+
+    def panel(self, kind):
+        """The document of the webview of that kind that was opened last."""
+        for _ in range(PATIENCE_MS // 20):
+            for frame in reversed(self.page.frames):
+                with contextlib.suppress(Error):
+                    if frame.name.endswith("-frame") and frame.locator(f"link[href$='{kind}.css']").count():
+                        return frame
+            self.page.wait_for_timeout(20)
+        raise AssertionError(f"No {kind} panel has opened")
+
+    def choose(self, target, item):
+        """From the context menu."""
+        target.click(button="right")
+        entry = self.page.locator(".monaco-menu .action-item", has_text=item).first
+        entry.hover()
+        # For its first moments, the menu ignores the mouse.
+        self.press("Enter")
+
+    def set_theme(self, name):
+        (self._home / "data" / "User" / "settings.json").write_text(
+            json.dumps(SETTINGS | {"workbench.colorTheme": f"Default {name} Modern"})
+        )
+        expect(
+            self.page.locator(f".monaco-workbench.{'vs' if name == 'Light' else 'vs-dark'}")
+        ).to_be_visible()
 
     def screenshot(self, name):
         self.page.screenshot(path=self._home / f"{name}.png")

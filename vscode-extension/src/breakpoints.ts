@@ -51,3 +51,11 @@ export function toggleLines(file: string, lines: number[]): void {
     ),
   );
 }
+
+export function toggleNode({ name }: { name: string }): void {
+  const existing = vscode.debug.breakpoints.filter(
+    (point) => point instanceof vscode.FunctionBreakpoint && point.functionName === name,
+  );
+  vscode.debug.removeBreakpoints(existing);
+  vscode.debug.addBreakpoints(existing.length ? [] : [new vscode.FunctionBreakpoint(name)]);
+}

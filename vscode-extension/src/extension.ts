@@ -5,6 +5,7 @@ import { configurationProvider, debugFile, openRecording } from "./configuration
 import { keepConsoleFocused } from "./console";
 import { readInstallation } from "./installation";
 import { LanguageServer } from "./language";
+import { registerPanels } from "./panels";
 import { goToNode, listNodes } from "./pickers";
 import { adapterFactory } from "./server";
 import { decorateStops } from "./stops";
@@ -28,6 +29,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.commands.registerCommand("tensordbg.listNodes", listNodes.bind(undefined, server)),
     ...server.activate(),
     ...registerViews(server),
+    ...registerPanels(context.extensionUri),
     ...decorateStops(),
     ...keepConsoleFocused(),
   );

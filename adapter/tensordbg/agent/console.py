@@ -13,12 +13,14 @@ from tensordbg.commands.syntax import COMMANDS, PREFIX
 from tensordbg.engine import syntax
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.expressions import Context
+from tensordbg.views.panels import Panels
 
 
 class Console:
     def __init__(self, engine: Engine) -> None:
         self.session = LiveSession(engine)
         self._interpreter = Interpreter(self.session)
+        self.panels = Panels(self._interpreter.prompt)
         self._editors_level = 0
 
     def execute(self, text: str, context: Context, frame: int | FrameType) -> dict[str, object] | None:
@@ -38,6 +40,7 @@ class Console:
 
     def leave(self) -> None:
         self._interpreter.prompt.leave()
+        self.panels.leave()
         self._editors_level = 0
 
     def _follow_editor(self, frame: int | FrameType) -> None:

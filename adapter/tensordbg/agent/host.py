@@ -73,6 +73,12 @@ class DebugpyHost:
     def log(self, text: str) -> None:
         self._pydevd.send_event("output", {"category": "stdout", "output": f"{text}\n"})
 
+    def show_task(self, number: int, title: str | None) -> None:
+        start = {"title": title, "cancellable": True} if title else {}
+        self._pydevd.send_event(
+            "progressStart" if title else "progressEnd", {"progressId": f"tensordbg {number}"} | start
+        )
+
     def breakpoint_changed(self, point: Breakpoint) -> None:
         self._pydevd.send_event("breakpoint", {"reason": "changed", "breakpoint": status_of(point)})
 

@@ -305,6 +305,9 @@ class Pydevd:
             data["variablesReference"] = BaseSchema._translate_id_to_dap(data["variablesReference"])
         return data
 
+    def value(self, reference: int) -> object:
+        return self._db.suspended_frames_manager.get_variable(_reference(reference)[0]).value
+
     def child(self, reference: int, name: str) -> object:
         identity, scope = _reference(reference)
         parent = self._db.suspended_frames_manager.get_variable(identity)

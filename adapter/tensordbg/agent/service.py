@@ -14,7 +14,7 @@ from tensordbg.engine.breakpoints import Breakpoint, DataBreakpoint, LineBreakpo
 from tensordbg.engine.expressions import Context
 from tensordbg.engine.lines import referenced_values
 from tensordbg.engine.names import frame_names
-from tensordbg.engine.sources import source_of
+from tensordbg.engine.sources import position_of
 from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.texts import text_of
@@ -59,13 +59,16 @@ class Service:
         self._engine.checks.script = script
         self._engine.checks.configure(Settings.choose(on, off, ignored))
 
+    def cancel(self) -> None:
+        self._engine.tasks.cancel()
+
     def original_positions(self, positions: list[tuple[str, int]]) -> list[Json | None]:
         """For each file and line in generated code, where it is in the user's."""
         found: list[Json | None] = []
         for path, line in positions:
             generated = self._engine.positions.generated.get(path)
             original = generated and generated.original(Span(path, line, 0, line, 0))
-            found.append(_position(original[0]) | {"name": original[1].scope.name} if original else None)
+            found.append(position_of(original[0]) | {"name": original[1].scope.name} if original else None)
         return found
 
     # On the stopped thread, which the `thread`, `frame` or `reference` argument selects.
@@ -73,7 +76,8 @@ class Service:
     def frames(self, thread: int) -> list[Json]:
         stop = self._engine.thread.stop
         return [
-            {"name": frame.name, "isNode": frame.is_node} | (_position(span) if (span := frame.span) else {})
+            {"name": frame.name, "isNode": frame.is_node}
+            | (position_of(span) if (span := frame.span) else {})
             for frame in (stop.frames() if stop else [])
         ]
 
@@ -83,7 +87,10 @@ class Service:
 
     def resume(self, thread: int, motion: Motion) -> Json | None:
         """The new details of the stop if it has only moved; otherwise debugpy is to continue."""
-        return stop_details(self._stop) if self._engine.resume(motion) else None
+        if not self._engine.resume(motion):
+            return None
+        self._host.console.panels.leave()
+        return stop_details(self._stop)
 
     def step_into(self, thread: int) -> None:
         if self._session.upcoming:
@@ -123,10 +130,7 @@ class Service:
         live = self._pydevd.frame(frame) if frame else None
         if live and not self._engine.thread.stop and not self._needs_engine(text, live, purpose):
             return None
-        context = self._context(index, live)
-        if request.get("line") and (path := request.get("source", {}).get("path")):
-            names = context.names.at(path, request["line"], request.get("column", 1))
-            context = dataclasses.replace(context, names=names)
+        context = self.context_at(request, index, frame)
         with self._pydevd.printing_to_console() if purpose == "repl" else contextlib.nullcontext():
             result = self._run(context, text, live) if purpose == "repl" else context.evaluate(text)
         if result is None and purpose == "repl":
@@ -161,7 +165,7 @@ class Service:
         return (
             None
             if shift is None
-            else _position(span) | {"line": span.line + shift, "endLine": span.end_line + shift}
+            else position_of(span) | {"line": span.line + shift, "endLine": span.end_line + shift}
         )
 
     def identify_variable(
@@ -177,6 +181,15 @@ class Service:
                 self._variables.append((name, variable))
                 return str(len(self._variables) - 1)
         return None
+
+    def context_at(self, request: Json, index: int, frame: int) -> Context:
+        """With the names as they are at the request's position in the source, if it has one."""
+        context = self._context(index, self._pydevd.frame(frame) if frame else None)
+        if request.get("line") and (path := request.get("source", {}).get("path")):
+            return dataclasses.replace(
+                context, names=context.names.at(path, request["line"], request.get("column", 1))
+            )
+        return context
 
     @property
     def _stop(self) -> Stop:
@@ -220,14 +233,3 @@ class Service:
 def _common(point: Json) -> Json:
     fields = {"condition": "condition", "hit_condition": "hitCondition", "log_message": "logMessage"}
     return {"id": point["id"]} | {ours: point.get(theirs) or "" for ours, theirs in fields.items()}
-
-
-def _position(span: Span) -> Json:
-    source = source_of(span.file)
-    return {
-        "path": span.file,
-        "line": span.line,
-        "column": source.editor_column(span.line, span.column),
-        "endLine": span.end_line,
-        "endColumn": source.editor_column(span.end_line, span.end_column),
-    }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tensordbg
 from tensordbg.agent.host import DebugpyHost
+from tensordbg.agent.panel_service import PanelService
 from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.agent.service import Service
 from tensordbg.agent.variables import Variables
@@ -24,10 +25,12 @@ def start(workspace: str | None, command: list[str] | None, record: Request | No
     launch = Launch(command[0], command[1:]) if command else None
     host = DebugpyHost(pydevd, Path(workspace or os.getcwd(), STATE_FOLDER), launch)
     engine, service = host.engine, Service(host, pydevd)
+    panels = PanelService(host, pydevd, service)
 
     def handle(call: Json) -> object:
         with engine.observer.index.answering():
-            return getattr(service, call.pop("method"))(**call)
+            method = call.pop("method")
+            return getattr(panels if hasattr(panels, method) else service, method)(**call)
 
     pydevd.serve("tensordbg", handle)
     pydevd.intercept_stops(host.around_python_stop)
@@ -39,6 +42,7 @@ def start(workspace: str | None, command: list[str] | None, record: Request | No
         engine.recorder.start(record)
     RuntimeLoader(engine).start()
     # Earlier than `atexit`, by which time pydevd has hung up.
+    threading._register_atexit(panels.finish)  # type: ignore[attr-defined]
     threading._register_atexit(engine.finish)  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=engine.switch_off)

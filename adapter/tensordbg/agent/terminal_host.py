@@ -59,6 +59,10 @@ class TerminalHost(PlainHost):
     def log(self, text: str) -> None:
         self._send(lines=[[(text, "")]])
 
+    def show_task(self, number: int, title: str | None) -> None:
+        if title:
+            self._send(lines=[[(f"{title}… Ctrl-C cancels.", "dim")]])
+
     def _serve(self) -> Motion:
         interpreter = self._interpreter
         reply, request = self._interruptibly(interpreter.arrival), link.Message()
@@ -95,6 +99,7 @@ class TerminalHost(PlainHost):
     def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
         if self._executing == threading.get_ident():
             raise KeyboardInterrupt
+        self.engine.tasks.cancel()
         if self._is_paused or os.getpid() != self._process:
             return
         self.engine.orders.pending = None
@@ -120,6 +125,7 @@ class TerminalHost(PlainHost):
     def _exit(self) -> NoReturn:
         """From within a framework's hook, an exception might be caught, or leave its threads waiting."""
         self.engine.observer.flush()
+        self.engine.health.finish()
         self.engine.recorder.close()
         if player := self.session.player:
             player.contents.scratch.cleanup()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensordbg.agent.pydevd_link import Pydevd
-from tensordbg.engine import presentation
+from tensordbg.engine import datasets, presentation
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.presentation import Group, Row
 from tensordbg.engine.triggers import describe_error
@@ -17,7 +17,7 @@ class Variables:
         self._pydevd = pydevd
 
     def handles(self, kind: type) -> bool:
-        return presentation.is_presented(kind, self._values)
+        return presentation.is_presented(kind, self._values) or self._is_dataset(kind)
 
     def has_rows(self, kind: type) -> bool:
         return presentation.has_rows(kind)
@@ -25,6 +25,8 @@ class Variables:
     def describe(self, value: object, for_clipboard: bool) -> str:
         values = self._values
         try:
+            if self._is_dataset(type(value)):
+                return datasets.summary(self._engine, value)
             if for_clipboard and values.is_tensor_type(type(value)):
                 return copied_text(values.view(value))
             return presentation.describe(value, values)
@@ -32,11 +34,15 @@ class Variables:
             return f"<{type(value).__name__} that cannot be read: {describe_error(error)}>"
 
     def rows(self, value: object) -> Sequence[Row]:
-        rows = presentation.rows(value, self._values)
+        is_dataset = self._is_dataset(type(value))
+        rows = datasets.rows(self._engine, value) if is_dataset else presentation.rows(value, self._values)
         if not type(value).__module__.startswith("tensordbg."):
             attributes = Group("", lambda: (Row(*row) for row in self._pydevd.attributes(value)))
             rows.append(Row("attributes", attributes))
         return rows
+
+    def _is_dataset(self, kind: type) -> bool:
+        return self._engine.frameworks.of_dataset_type(kind) is not None
 
     @property
     def _values(self) -> Values:

@@ -4,19 +4,21 @@ import gc
 import re
 from collections.abc import Callable, Iterable
 
-from tensordbg.commands import breakpoints, general, nodes, recordings, running, sources
+from tensordbg.commands import breakpoints, datasets, general, health, nodes, recordings, running, sources
 from tensordbg.commands.output import Line, line, plain, text_of
 from tensordbg.commands.prompt import Prompt, writing
 from tensordbg.commands.session import Reply, Session
 from tensordbg.commands.syntax import COMMANDS, PREFIX, CommandError, regex
 from tensordbg.engine.injection import CannotInject
 from tensordbg.engine.orders import FilterError
+from tensordbg.engine.ports import NoPreview
+from tensordbg.engine.tasks import Cancelled
 from tensordbg.engine.triggers import describe_error
 from tensordbg.store.recording_folder import BadRecording
 from tensordbg.tensors.text import counted, visible
 
 # Importing a family declares its commands.
-_FAMILIES = (breakpoints, general, nodes, recordings, running, sources)
+_FAMILIES = (breakpoints, datasets, general, health, nodes, recordings, running, sources)
 _CONTEXT_LINES = 2
 
 
@@ -43,7 +45,7 @@ class Interpreter:
         gc.disable()
         try:
             return Reply([[(visible(text), style) for text, style in each] for each in work()])
-        except (CommandError, CannotInject, FilterError, BadRecording) as error:
+        except (CommandError, CannotInject, FilterError, BadRecording, NoPreview, Cancelled) as error:
             message = str(error)
         except KeyboardInterrupt:
             message = "Interrupted."

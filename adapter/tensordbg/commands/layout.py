@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from tensordbg.commands.output import Line, line
 from tensordbg.commands.syntax import CommandError
 from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.ranges import Ranges, in_ranges
 from tensordbg.tensors.text import element_text
 
 # A larger array shows only the ends of each axis, unless all is asked for.
 MOST_UNASKED, MOST_PRINTED = 2000, 5_000_000
 _EDGE = 3
-Ranges = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +58,6 @@ class Printout:
             *self._lines(axes, width, index),
         ]
 
-    def marked(self, array: Array) -> Array:
-        found = np.zeros(array.shape, bool)
-        for low, high in self.ranges:
-            found |= (array >= low) & (array <= high)
-        return found
-
     def _lines(
         self, axes: Sequence[Sequence[int]], width: int, chosen: tuple[int, ...] | None
     ) -> Iterator[Line]:
@@ -71,7 +65,7 @@ class Printout:
             yield from [line(element_text(self.array[()]))] if self.array.size else []
             return
         part = self.array[np.ix_(*axes)]
-        texts, marks = list(map(element_text, part.flat)), self.marked(part).reshape(-1).tolist()
+        texts, marks = list(map(element_text, part.flat)), in_ranges(part, self.ranges).reshape(-1).tolist()
         cell, gutter = max(map(len, texts)) + 1, len(str([size - 1 for size in self.array.shape]))
         columns, together = axes[-1], max((width - gutter) // (cell + 1), 1)
         position, previous = 0, None

@@ -9,12 +9,14 @@ from pathlib import Path
 from types import FrameType
 
 from tensordbg.commands.session import StackEntry
-from tensordbg.engine import injection
+from tensordbg.engine import datasets, injection
 from tensordbg.engine.breakpoints import Breakpoint
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.expressions import Context
+from tensordbg.engine.health.monitor import Health
 from tensordbg.engine.names import Names
 from tensordbg.engine.orders import BUILT_IN_FILTER, Order, Pattern, Upcoming
+from tensordbg.engine.ports import Preview
 from tensordbg.engine.stop import Frame, Stop
 from tensordbg.engine.values import Values
 from tensordbg.graph.run import Execution, Tensor
@@ -53,6 +55,19 @@ class LiveSession:
     @property
     def values(self) -> Values:
         return Values(self._engine.frameworks, self.stop.viewpoint if self.stop else None)
+
+    @property
+    def health(self) -> Health:
+        return self._engine.health
+
+    def pin(self, text: str, context: Context) -> str:
+        name = self.health.pins.add(text, context)
+        if self.player:
+            self.player.plot(name)
+        return name
+
+    def preview(self, dataset: object, count: int) -> Preview:
+        return datasets.preview(self._engine, dataset, count)
 
     def python_frames(self) -> Sequence[FrameType]:
         return self.stop.live if self.stop else self._engine.user_frames()

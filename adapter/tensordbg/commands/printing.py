@@ -1,33 +1,27 @@
 """`pt`, `pf` and `eval`."""
 
-import ast
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from tensordbg.commands.layout import Printout, Ranges
+from tensordbg.commands.layout import Printout
 from tensordbg.commands.output import Line, line
-from tensordbg.commands.prompt import Prompt, writing
+from tensordbg.commands.prompt import Prompt, save_array
 from tensordbg.commands.syntax import CommandError, Flags, command, option, switch
 from tensordbg.engine import presentation, snapshots
 from tensordbg.engine.armed import near_names
 from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.ranges import Ranges, in_ranges, parse_ranges
 from tensordbg.tensors.statistics import kind_of
 from tensordbg.tensors.text import counted, summary
-from tensordbg.tensors.view import portable, view_of_array
+from tensordbg.tensors.view import view_of_array
 
 
 def _ranges(text: str) -> Ranges:
     try:
-        found = ast.literal_eval(re.sub(r"\binf\b", "1e999", text))
-        pairs = [
-            (float(low), float(high)) for low, high in (found if isinstance(found[0], list) else [found])
-        ]
-        if all(low <= high for low, high in pairs):
-            return pairs
-    except (ValueError, TypeError, SyntaxError, IndexError, KeyError):
-        pass
-    raise CommandError(f"{text} is not a range such as [0,1], or a list of them such as [[-inf,-1],[1,inf]].")
+        return parse_ranges(text)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
 
 
 _ALL = switch("-a --all", "print every element")
@@ -148,19 +142,12 @@ def _printed(
     if flags.numeric_summary:
         yield line("  ".join(f"{name}: {fact}" for name, fact in presentation.statistics(array).items()))
     if flags.ranges:
-        marked = int(printout.marked(array).sum())
+        marked = int(in_ranges(array, flags.ranges).sum())
         yield line(
             f"{marked:,} of {counted(array.size, 'element')} are in the ranges, and marked with *.", "mark"
         )
     if flags.write_path:
-        name = flags.write_path if flags.write_path.endswith(".npy") else f"{flags.write_path}.npy"
-        with writing(name) as file:
-            np.save(
-                file,
-                np.array(array.tolist()) if array.dtype == object else portable(array),
-                allow_pickle=False,
-            )
-        yield line(f"Wrote {name}.")
+        yield line(f"Wrote {save_array(flags.write_path, array)}.")
     if array.ndim and (flags.all or not flags.write_path):
         yield from printout.lines(prompt.width, flags.all)
 

@@ -14,6 +14,8 @@ from tensordbg.commands.syntax import CommandError
 from tensordbg.engine.breakpoints import Breakpoint
 from tensordbg.engine.stop import Stop
 from tensordbg.store.files import replacing
+from tensordbg.tensors.lazy import Array, np
+from tensordbg.tensors.view import portable
 
 
 class Prompt:
@@ -57,6 +59,7 @@ class Prompt:
         """Call when the script goes on, so that the run's tensors can go."""
         self._graph = self.printout = None
         self.level = 0
+        self.session.health.refresh()
 
 
 @contextlib.contextmanager
@@ -69,3 +72,13 @@ def writing(name: str) -> Iterator[IO[bytes]]:
             yield file
     except OSError as error:
         raise CommandError(f"Cannot write {name}: {error.strerror or error}.") from None
+
+
+def save_array(name: str, array: Array) -> str:
+    """Returns the file's name, which ends in .npy."""
+    name = name if name.endswith(".npy") else f"{name}.npy"
+    with writing(name) as file:
+        np.save(
+            file, np.array(array.tolist()) if array.dtype == object else portable(array), allow_pickle=False
+        )
+    return name

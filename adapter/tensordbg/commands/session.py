@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple, Protocol
 from tensordbg.commands.output import Line
 from tensordbg.engine.breakpoints import Breakpoint
 from tensordbg.engine.expressions import Context
+from tensordbg.engine.health.monitor import Health
 from tensordbg.engine.orders import Order, Pattern, Upcoming
+from tensordbg.engine.ports import Preview
 from tensordbg.engine.stepping import Motion
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.values import Values
@@ -47,6 +49,14 @@ class Session(Protocol):
 
     @property
     def values(self) -> Values: ...
+
+    @property
+    def health(self) -> Health: ...
+
+    def pin(self, text: str, context: Context) -> str:
+        """Returns the name of its plot."""
+
+    def preview(self, dataset: object, count: int) -> Preview: ...
 
     def stack(self) -> list[StackEntry]: ...
 

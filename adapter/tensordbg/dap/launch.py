@@ -15,12 +15,14 @@ from tensordbg.store.recording_folder import BadRecording
 _CHECK_KEYS = ("check", "noCheck", "ignore")
 _CAPABILITIES = {
     "supportsStepBack": True,
+    "supportsCancelRequest": True,
     "supportsDataBreakpoints": True,
     "supportsBreakpointLocationsRequest": True,
 }
 
 
 async def initialize(session: Session, arguments: Json) -> Json:
+    session.shows_progress = bool(arguments.get("supportsProgressReporting"))
     theirs = await session.debugpy.request("initialize", arguments)
     checks = [
         {"filter": name, "label": check.label, "description": check.description, "default": check.is_default}

@@ -31,6 +31,8 @@ async def move_unasked(session: Session, thread: int, motion: str) -> None:
 
 async def move(command: str, session: Session, arguments: Json, motion: str = "") -> Json:
     thread = arguments["threadId"]
+    if session.tasks:
+        await session.agent("cancel")
     if not session.is_at_node(thread):
         return await _move_in_python(command, session, arguments)
     details = await session.agent("resume", thread=thread, motion=motion or _MOTIONS[command])

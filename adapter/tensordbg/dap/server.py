@@ -11,12 +11,12 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import IO
 
-from tensordbg.dap import annotations, breakpoints, evaluation, launch, motion, stack
+from tensordbg.dap import annotations, breakpoints, evaluation, launch, motion, stack, views
 from tensordbg.dap.peer import Peer, Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json, Malformed
 
-_FAMILIES = (launch, breakpoints, stack, evaluation, motion, annotations)
+_FAMILIES = (launch, breakpoints, stack, evaluation, motion, annotations, views)
 _HANDLERS: dict[str, Handler] = {
     command: handler for family in _FAMILIES for command, handler in family.HANDLERS.items()
 }
@@ -150,6 +150,10 @@ class _Router:
             case "tensordbgStop":
                 session.stops[body["threadId"]] = body["details"]
                 return None
+            case "progressStart" | "progressEnd":
+                session.tasks ^= {body["progressId"]}
+                if not session.shows_progress:
+                    return None
             case "stopped":
                 body = motion.stopped_event(session, body)
             case "process":

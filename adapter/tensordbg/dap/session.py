@@ -19,6 +19,9 @@ class Session:
     debugpy: Peer
     launch: Json = field(default_factory=dict)
     has_agent: bool = False
+    shows_progress: bool = False
+    # The ids of the slow work that is under way at a stop.
+    tasks: set[str] = field(default_factory=set)
     record: tuple[str, str, list[str], int] | None = None
     # While the script's process is alive.
     process_id: int | None = None

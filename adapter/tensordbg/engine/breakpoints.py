@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensordbg.engine import syntax
 from tensordbg.engine.sources import Statement, source_of
@@ -34,6 +35,8 @@ class Breakpoint:
     condition: str = ""
     hit_condition: str = ""
     log_message: str = ""
+    # Of a logpoint of our own: takes each hit's context, in place of a message.
+    sink: Callable[[Any], None] | None = field(default=None, compare=False)
 
     # Executions at which the condition held.
     hits: int = field(default=0, compare=False)

@@ -15,6 +15,7 @@ from tensordbg.engine.checking.checker import Checker
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
 from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.health.monitor import Health
 from tensordbg.engine.indexing.observer import Observer
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.lines import Lines
@@ -26,6 +27,7 @@ from tensordbg.engine.positions import Owner, Positions
 from tensordbg.engine.recording.recorder import Recorder
 from tensordbg.engine.stepping import Motion, Step, mark_line_ends
 from tensordbg.engine.stop import Stop
+from tensordbg.engine.tasks import Tasks
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Node, Origin, Pass, Program
 from tensordbg.graph.run import Execution, Run, Tensor
@@ -59,6 +61,8 @@ class Engine:
         self.orders = Orders(self)
         self.frameworks = Frameworks()
         self.recorder = Recorder(self)
+        self.health = Health(self)
+        self.tasks = Tasks(host)
         self.positions = Positions(host)
         self.origins = Origins(self.positions, self.frameworks, {})
         self.lines = Lines(self.frameworks, self.positions)
@@ -103,6 +107,7 @@ class Engine:
         self.close_files()
 
     def close_files(self) -> None:
+        self.health.finish()
         self.observer.close()
         self.recorder.close()
 
@@ -111,6 +116,7 @@ class Engine:
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
         self.checks.switch_off()
         self.recorder.switch_off()
+        self.health.switch_off()
         self.rearm()
 
     @contextlib.contextmanager
@@ -201,6 +207,8 @@ class Engine:
                 self.drop_eager_run()
         if self.origins.moments.holds_frames and not thread.eager:
             self.build_guard.call(self.origins.settle, runs_built_graph)
+        if self.health.is_on and self._was_compiled:
+            self.health.end_run(self.last_run)
         if self.orders.pending:
             self.before_run(describe)
         self.last_run = number = next(self._run_numbers)
@@ -314,6 +322,8 @@ class Engine:
         """Call after an optimizer step, or an outermost module call without gradients."""
         self.last_run, self._was_compiled = next(self._run_numbers), False
         self.thread.is_mid_run = self.thread.has_written_weights = False
+        if self.health.is_on:
+            self.health.end_run(self.last_run)
         if watch := self.thread.eager:
             self.stop_guard.call(watch.close)
             self.stop_guard.call(self.orders.after_run, self.last_run, watch)

@@ -33,6 +33,9 @@ class Frameworks:
     def of_model_type(self, kind: type) -> Framework | None:
         return next((framework for framework in self._all if framework.is_model_type(kind)), None)
 
+    def of_dataset_type(self, kind: type) -> Framework | None:
+        return next((framework for framework in self._all if framework.is_dataset_type(kind)), None)
+
     def identity(self, value: object) -> Hashable:
         framework = self.of_type(type(value))
         return framework.identity(value) if framework else id(value)

@@ -32,6 +32,9 @@ class Host(Protocol):
     def log(self, text: str) -> None:
         """Print what a logpoint asked for."""
 
+    def show_task(self, number: int, title: str | None) -> None:
+        """Say that slow work is under way, and how to cancel it. With no title, it is over."""
+
     def breakpoint_changed(self, point: "Breakpoint") -> None: ...
 
     def line_is_graph_code(self) -> None:
@@ -84,6 +87,30 @@ class Model:
     parts: Mapping[str, object]
 
 
+class NoPreview(Exception):
+    """Reading would change what the script reads later, or has failed. The message says which."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One step of an input pipeline."""
+
+    title: str
+    # The types and shapes of its elements, if those are known without reading one.
+    spec: str = ""
+    # The datasets that it reads from.
+    inputs: Sequence[object] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    elements: Sequence[object]
+    # How they may differ from what the script will get.
+    remark: str = ""
+    # Why there are no more, unless that is the end.
+    error: str = ""
+
+
 class Framework(ABC):
     """What a runtime tells the engine about the script's objects. No method may change them."""
 
@@ -126,6 +153,17 @@ class Framework(ABC):
         return False
 
     def model(self, value: Any) -> Model:
+        raise NotImplementedError
+
+    def is_dataset_type(self, kind: type) -> bool:
+        """Also true of a loader, and of an iterator over either."""
+        return False
+
+    def stage(self, dataset: Any) -> Stage:
+        raise NotImplementedError
+
+    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
+        """Its first elements, or an iterator's next. Calls `go_on` while it waits. Raises `NoPreview`."""
         raise NotImplementedError
 
     def is_symbolic(self, value: object) -> bool:

@@ -34,6 +34,9 @@ class Text:
 
     text: str
 
+    def __repr__(self) -> str:
+        return self.text
+
 
 @dataclass(frozen=True, slots=True)
 class Group:

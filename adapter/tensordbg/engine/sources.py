@@ -313,3 +313,15 @@ def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[
     assigned = {name for node in function.body for name in _bound_names(node)}
     declared = [part.names for part in ast.walk(function) if isinstance(part, ast.Global)]
     return frozenset((parameters | assigned).difference(*declared))
+
+
+def position_of(span: Span) -> dict[str, object]:
+    """As the editor counts."""
+    source = source_of(span.file)
+    return {
+        "path": span.file,
+        "line": span.line,
+        "column": source.editor_column(span.line, span.column),
+        "endLine": span.end_line,
+        "endColumn": source.editor_column(span.end_line, span.end_column),
+    }

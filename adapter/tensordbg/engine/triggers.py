@@ -40,7 +40,9 @@ def fires(point: Breakpoint, context: Context, engine: "Engine") -> bool:
         return True
     if not point.count_hit():
         return False
-    if point.log_message:
+    if point.sink:
+        point.sink(context)
+    elif point.log_message:
         host.log(LOG_FIELD.sub(lambda field: _field_text(field, context, engine), point.log_message))
     return not point.log_message
 

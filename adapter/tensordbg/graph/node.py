@@ -39,6 +39,8 @@ class Origin:
     gradients: dict[int, list[object]] = field(default_factory=dict)
     # Set by the engine for an eager node: its place in the source index.
     indexed: tuple[Any, Any] | None = None
+    # Set by a runtime on the node of a weight's gradient: what training health is to measure.
+    objective: Any = None
 
     @property
     def site(self) -> Place | None:

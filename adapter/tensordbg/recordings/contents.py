@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from tensordbg.engine.health.history import History
 from tensordbg.engine.ports import Framework
 from tensordbg.engine.recording.archive import Holding
 from tensordbg.graph.node import Program
@@ -55,6 +56,7 @@ class Contents:
     entries: list[Entry] = field(default_factory=list)
     findings: list[Found] = field(default_factory=list)
     health: dict[int, str] = field(default_factory=dict)
+    training: History = field(default_factory=History)
     # What is damaged or missing. Reading a run may add more.
     problems: list[str] = field(default_factory=list)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
+from tensordbg.engine.health.history import Sample
 from tensordbg.engine.recording.archive import Holding
 from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place, Role, Span
@@ -62,6 +63,8 @@ class _Reader:
         match record.get("kind"):
             case "run":
                 self.contents.health[int(record["run"])] = str(record["health"])
+            case "training":
+                self.contents.training.add(Sample.read(record))
             case "kept":
                 file, number, title = int(record["file"]), int(record["run"]), str(record["title"])
                 holds = get_args(Holding)[get_args(Holding).index(record["holds"])]

@@ -6,8 +6,12 @@ from pathlib import Path
 
 from tensordbg.checks.finding import Finding
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.health.figures import spread_of
+from tensordbg.engine.health.history import MOST_POINTS, Sample
+from tensordbg.engine.health.pins import elements_of
 from tensordbg.engine.listing import Listings
 from tensordbg.engine.stepping import mark_line_ends
+from tensordbg.engine.values import NoValue, Values
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.run import Execution
 from tensordbg.recordings.contents import Contents, Entry, Found, StoredTensors
@@ -24,6 +28,7 @@ class Player:
         self._position, self._has_jumped = 0, False
         self._problems_said = 0
         engine.frameworks.add(StoredTensors())
+        engine.health.history, engine.health.pins.are_live = contents.training, False
         targets: list[Entry | Found] = [*contents.findings, *contents.with_values(), *contents.entries]
         for target in targets:
             try:
@@ -56,6 +61,21 @@ class Player:
                 watch.stop_regardless(execution)
             else:
                 watch.consider(execution)
+
+    def plot(self, name: str) -> None:
+        """Adds a pinned tensor's values in the runs that have it."""
+        engine, entries = self._engine, self.contents.with_values()
+        values = Values(engine.frameworks, None)
+        with engine.tasks.running(f"Reading {name}") as go_on:
+            for entry in entries[:: len(entries) // MOST_POINTS + 1]:
+                go_on()
+                with contextlib.suppress(BadRecording, NoValue, TypeError):
+                    for tensor in [
+                        t for each in entry.load().run.executions for t in each.outputs if t.name == name
+                    ][-1:]:
+                        engine.health.add(
+                            Sample(entry.number, curves={name: spread_of(elements_of(tensor, values))})
+                        )
 
     def _end_run(self, watch: Watch) -> None:
         engine, last, step = self._engine, watch.run.executions[-1], self._engine.thread.step

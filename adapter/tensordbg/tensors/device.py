@@ -85,6 +85,11 @@ class OnDevice:
         with self.library.unseen():
             return self.library.to_host(self.library.gather(self.tensor, indices))
 
+    def minus(self, other: "OnDevice") -> "OnDevice":
+        with self.library.unseen():
+            ours, theirs = (self.library.widen(each.tensor, "float") for each in (self, other))
+            return OnDevice(ours - theirs, "float32", self.library)
+
     def tallies(self) -> list[Tally]:
         with self.library.unseen():
             return list(map(self._tally, _pieces(self.tensor)))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tensordbg.tensors.lazy import Array, np
 from tensordbg.tensors.statistics import CHUNK, kind_of
+from tensordbg.tensors.view import portable
 
 _MOST_SAMPLED = 1 << 12
 
@@ -46,6 +47,19 @@ def difference(a: Array, b: Array, tolerance: Tolerance) -> Difference | None:
         if unequal.size and gaps.max() > largest:
             largest, where = float(gaps.max()), start + int(unequal[gaps.argmax()])
     return Difference(count, largest, tuple(map(int, np.unravel_index(where, a.shape)))) if count else None
+
+
+def subtract(a: Array, b: Array) -> Array:
+    """In a type that holds the result. An Inf that has stayed gives 0."""
+    a, b = (portable(each) for each in (a, b))
+    if {kind_of(a), kind_of(b)} <= {"bool", "integer"}:
+        found = a.astype(np.int64) - b.astype(np.int64)
+        rough = a.astype(np.float64) - b.astype(np.float64) if max(a.itemsize, b.itemsize) == 8 else found
+        return np.asarray(found if np.abs(rough).max(initial=0) < 2**62 else rough)
+    with np.errstate(all="ignore"):
+        found = np.asarray(np.subtract(a, b, dtype=np.result_type(a, b, np.float32)))
+    found[a == b] = 0
+    return found
 
 
 def _typical(flat: Array) -> float:

@@ -13,7 +13,6 @@ Kind = Literal["bool", "integer", "real", "complex", "other"]
 
 # Fits the processor's second-level cache as float64.
 CHUNK = 1 << 16
-HISTOGRAM_BINS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +75,11 @@ def measure(array: Elements) -> Statistics:
     return Statistics(array.size, nan, positive_inf, negative_inf, zeros, minimum, maximum, mean, deviation)
 
 
-def histogram(array: Elements, statistics: Statistics) -> list[int]:
+def histogram(array: Elements, statistics: Statistics, bins: int = 5, most: int = MOST_COPIED) -> list[int]:
     """Equal bins from the minimum to the maximum, over a fixed sample if the array is large."""
-    if isinstance(array, OnDevice) or array.size > MOST_COPIED:
+    if isinstance(array, OnDevice) or array.size > most:
         # Not a stride, which could land in the same column of every row.
-        chosen = np.random.default_rng(0).integers(array.size, size=MOST_COPIED)
+        chosen = np.random.default_rng(0).integers(array.size, size=most)
         indices = np.unravel_index(chosen, array.shape)
         array = array.at(indices) if isinstance(array, OnDevice) else array[indices]
     with np.errstate(all="ignore"):
@@ -92,25 +91,26 @@ def histogram(array: Elements, statistics: Statistics) -> list[int]:
             # Scaled, so that the width of the range can neither overflow nor vanish.
             scale = max(abs(low), abs(high))
             position = (sample.astype(np.float64) / scale - low / scale) / (high / scale - low / scale)
-    bins = (position[np.isfinite(position)] * HISTOGRAM_BINS).astype(np.intp)
-    counts = np.bincount(bins.clip(0, HISTOGRAM_BINS - 1), minlength=HISTOGRAM_BINS)
+    chosen = (position[np.isfinite(position)] * bins).astype(np.intp)
+    counts = np.bincount(chosen.clip(0, bins - 1), minlength=bins)
     return [int(count) for count in counts]
 
 
+def as_reals(piece: Array) -> Array:
+    """In a type that NumPy reduces quickly. For complex numbers, their moduli."""
+    kind = kind_of(piece)
+    if kind == "complex":
+        return _moduli(piece.astype(np.complex128))
+    if kind == "real" and piece.itemsize != 4:
+        return piece.astype(np.float32 if piece.itemsize < 4 else np.float64, copy=False)
+    return piece.astype(np.int16) if kind != "real" and piece.itemsize == 1 else piece
+
+
 def _chunks(array: Array) -> Iterator[Array]:
-    """Flat pieces in memory order, as real numbers of a type that NumPy reduces quickly."""
-    kind = kind_of(array)
+    """Flat pieces of reals, in memory order."""
     flags = ["external_loop", "buffered", "zerosize_ok"]
-    for chunk in np.nditer(array, flags=flags, buffersize=CHUNK):  # type: ignore[arg-type]
-        piece = np.asarray(chunk)
-        if kind == "complex":
-            yield _moduli(piece.astype(np.complex128))
-        elif kind == "real" and piece.itemsize != 4:
-            yield piece.astype(np.float32 if piece.itemsize < 4 else np.float64, copy=False)
-        elif kind != "real" and piece.itemsize == 1:
-            yield piece.astype(np.int16)
-        else:
-            yield piece
+    chunks = map(np.asarray, np.nditer(array, flags=flags, buffersize=CHUNK))  # type: ignore[arg-type]
+    return chunks if array.dtype in (np.float32, np.float64) else map(as_reals, chunks)
 
 
 def _moduli(chunk: Array) -> Array:

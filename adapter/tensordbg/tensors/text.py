@@ -11,17 +11,16 @@ from tensordbg.tensors.view import TensorView
 SHOWN_AS_VALUES = 6
 # A broadcast or memory-mapped array can be far larger than memory.
 MOST_ELEMENTS = 1 << 33
-_LONGEST_ELEMENT = 40
 _MOST_COPIED = 100_000
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
-_BARS = "▁▂▃▄▅▆▇█"
+BARS = "▁▂▃▄▅▆▇█"
 
 
-def summary(view: TensorView) -> str:
+def summary(view: TensorView, statistics: Statistics | None = None) -> str:
     """For example `f32[4,5] 5 NaN ∈[-1.2, 3.4] μ=0.1 σ=0.9 ▁▃█▃▁`."""
     words = [str(view.spec), view.note]
     if view.elements is not None:
-        words += _describe_elements(view, view.elements)
+        words += _describe_elements(view, view.elements, statistics)
     return " ".join(word for word in [*words, view.device, view.remark and f"({view.remark})"] if word)
 
 
@@ -53,7 +52,7 @@ def copied_text(view: TensorView) -> str:
     return np.array2string(view.elements, separator=", ", threshold=_MOST_COPIED, floatmode="unique")
 
 
-def element_text(value: Any) -> str:
+def element_text(value: Any, longest: int = 40) -> str:
     """The shortest text that identifies the element among those of its type."""
     if isinstance(value, str | bytes):
         text = repr(value.item() if isinstance(value, np.generic) else value)
@@ -61,16 +60,16 @@ def element_text(value: Any) -> str:
         return str(value).strip("()") if isinstance(value, np.complexfloating) else str(value)
     else:
         text = repr(value)
-    return text if len(text) <= _LONGEST_ELEMENT else text[: _LONGEST_ELEMENT - 1] + "…"
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
-def _describe_elements(view: TensorView, elements: Elements) -> list[str]:
+def _describe_elements(view: TensorView, elements: Elements, statistics: Statistics | None) -> list[str]:
     if not elements.size:
         return ["" if view.parts else "empty"]
     if elements.size > MOST_ELEMENTS:
         return ["too large to summarise; take a slice"]
     kind = kind_of(elements)
-    statistics = None if kind == "other" else measure(elements)
+    statistics = None if kind == "other" else statistics or measure(elements)
     trouble = _trouble(statistics, signed=kind != "complex") if statistics else []
     if elements.size <= SHOWN_AS_VALUES:
         values = _nested_text(view.nested() if view.nested else elements)
@@ -106,7 +105,7 @@ def _distribution(elements: Elements, statistics: Statistics, subject: str) -> l
         f"{subject}∈[{_rounded(low, digits)}, {_rounded(high, digits)}]",
         f"μ={_rounded(statistics.mean, digits)}",
         f"σ={_rounded(statistics.deviation, 3)}",
-        "".join(_BARS[math.ceil(count / tallest * (len(_BARS) - 1))] for count in counts),
+        "".join(BARS[math.ceil(count / tallest * (len(BARS) - 1))] for count in counts),
     ]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensordbg.checks.finding import Finding
 from tensordbg.engine.armed import near_names
+from tensordbg.engine.health.history import Sample
 from tensordbg.engine.recording.archive import Archive
 from tensordbg.engine.recording.choice import Choice, Request
 from tensordbg.engine.stop import Stop
@@ -41,11 +42,19 @@ class Recorder:
         self._started = time.monotonic()
 
     def start(self, request: Request) -> None:
+        self._open(request)
+        self._engine.health.set_reader("recording", True)
+
+    def _open(self, request: Request) -> None:
         folder, *choice = request
         self._choice = Choice(*choice)  # type: ignore[arg-type]
         self._archive = Archive(Path(folder), self._choice.budget, self._values)
         self.is_on, self.chooses_runs = True, bool(self._choice.runs)
         self._engine.rearm()
+
+    def take_sample(self, sample: Sample) -> None:
+        if self.is_on:
+            self._guard.call(self._attempt, lambda archive: archive.folder.note(sample.record()))
 
     def switch_off(self) -> None:
         self._guard.broken, self.is_on, self.chooses_runs = True, False, False
@@ -85,7 +94,7 @@ class Recorder:
         """With no recording under way, this begins one in the state folder."""
         if not (self.is_on or self._guard.broken):
             folder = claim(str(files.prepare(self._engine.state_folder) / "recording"))
-            self.start((str(folder), "", [], self._choice.budget >> 20))
+            self._open((str(folder), "", [], self._choice.budget >> 20))
             self._engine.host.say(f"Saving tensors to the recording {folder}.")
         self._write(lambda archive: archive.add_logged(label, tensor, run, node))
 

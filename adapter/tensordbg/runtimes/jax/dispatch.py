@@ -15,7 +15,7 @@ from jax._src.lib import _jax
 
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.site import Role
-from tensordbg.runtimes.jax import eager, ops, programs
+from tensordbg.runtimes.jax import eager, health, ops, programs
 from tensordbg.runtimes.jax.checking.calls import Inspector
 from tensordbg.runtimes.jax.checking.donations import NO_COPIES
 from tensordbg.runtimes.jax.functions import Function
@@ -95,6 +95,7 @@ class _Dispatcher:
         engine = self._engine
         number = engine.start_run(False, lambda: (params["name"], self._function(params).details(arguments)))
         self.observe(params["name"], params["jaxpr"])
+        is_training = engine.health.is_on and health.steps_of(engine).before_call(params, arguments, number)
         function = self.guard.call(self._function_to_step, params, arguments) if engine.is_armed else None
         watch = self.guard.call(function.watch, number, arguments) if function else None
         if function is None or watch is None:
@@ -110,7 +111,7 @@ class _Dispatcher:
         if engine.needs_eager_nodes:
             given, returned = ([(ops.spec_of_value(v), v) for v in each] for each in (arguments, results))
             self.guard.call(engine.report_call, number, params["name"], params["name"], given, returned)
-        return results, function is not None or engine.needs_eager_nodes
+        return results, function is not None or engine.needs_eager_nodes or is_training
 
     def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
         function = self._function(params)
@@ -176,13 +177,15 @@ def install(engine: Engine) -> None:
         if known := counted.get(id(function.__dict__.get("_fun"))):
             engine.start_run()
             dispatcher.observe(known[0], known[1]())
+            if engine.health.is_on and health.steps_of(engine).wants(known[0]):
+                _jax.PjitFunctionCache.clear_all()
         if checks.is_on and not dispatcher.thread.is_in_call:
             checks.guard.call(
                 dispatcher.inspector.after_fast_call, function, args, kwargs, output, bool(known)
             )
 
     def close_fast_paths() -> None:
-        if engine.is_armed or engine.sees_eager_ops:
+        if engine.is_armed or engine.sees_eager_ops or engine.health.is_on:
             _jax.PjitFunctionCache.clear_all()
 
     pjit.jit_p.def_impl(run_as_primitive)

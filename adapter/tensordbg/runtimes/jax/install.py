@@ -8,7 +8,7 @@ import opt_einsum
 from jax._src import source_info_util, traceback_util
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.jax import aliases, calls, cotangents, dispatch, eager, errors
+from tensordbg.runtimes.jax import aliases, calls, cotangents, dispatch, eager, errors, health
 from tensordbg.runtimes.jax.checking import harms
 from tensordbg.runtimes.jax.framework import Jax
 
@@ -23,5 +23,5 @@ def install(engine: Engine) -> None:
     # A jitted function is C++, which calls this and does not return what this returns.
     engine.positions.hooks_under_c.add(traceback_util.api_boundary(install).__code__)
     engine.frameworks.add(Jax(engine))
-    for part in (calls, aliases, cotangents, dispatch, eager, errors, harms):
+    for part in (calls, aliases, cotangents, dispatch, eager, errors, harms, health):
         part.install(engine)

@@ -11,9 +11,9 @@ import torch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.members import UNKNOWN
-from tensordbg.engine.ports import Framework, Model
+from tensordbg.engine.ports import Framework, Model, Preview, Stage
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.pytorch import memory, mode, post_mortem, tensors
+from tensordbg.runtimes.pytorch import datasets, memory, mode, post_mortem, tensors
 from tensordbg.runtimes.pytorch.memory import Memory, Variable
 from tensordbg.tensors.view import TensorView, mapped_remark
 
@@ -86,6 +86,15 @@ class PyTorch(Framework):
             value.extra_repr() if not value._modules and not isinstance(value, _SEQUENCES + _MAPPINGS) else ""
         )
         return Model(value._get_name() + (settings and f"({settings})"), parts)
+
+    def is_dataset_type(self, kind: type) -> bool:
+        return datasets.is_dataset_type(kind)
+
+    def stage(self, dataset: Any) -> Stage:
+        return datasets.stage_of(dataset)
+
+    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
+        return datasets.preview(dataset, count, go_on)
 
     def is_building(self) -> bool:
         return mode.state.is_in_graph

@@ -20,6 +20,7 @@ from torch.optim import optimizer
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.positions import Owner
 from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch.health import Steps
 from tensordbg.runtimes.pytorch.mode import state
 
 BeforeBackward = Callable[[Any, contextlib.ExitStack], None]
@@ -74,8 +75,10 @@ def never_compile(hook: Any) -> None:
 
 def install(engine: Engine, before_backward: BeforeBackward) -> None:
     _follow_modules(engine)
-    _follow_backward(engine, before_backward)
-    _follow_optimizers(engine, _follow_hand_written_steps(engine))
+    steps = Steps(engine)
+    _follow_backward(engine, before_backward, steps)
+    _follow_scalers(engine, steps)
+    _follow_optimizers(engine, steps, _follow_hand_written_steps(engine))
 
 
 def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -130,19 +133,27 @@ def _follow_modules(engine: Engine) -> None:
     vars(call_in_run)["_torchdynamo_inline"] = call_module
 
 
-def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
-    run_backward = torch.autograd._engine_run_backward
+def _follow_backward(engine: Engine, before_backward: BeforeBackward, steps: Steps) -> None:
+    run_backward, health = torch.autograd._engine_run_backward, engine.health
 
     @replaces(torch.autograd, "_engine_run_backward")
     def run_backward_here(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        progress.has_backward = True
-        if not (engine.is_armed or engine.sees_eager_ops or state.is_on):
+        had_backward, progress.has_backward = progress.has_backward, True
+        if not (engine.is_armed or engine.sees_eager_ops or state.is_on or health.is_on):
             return run_backward(t_outputs, *args, **kwargs)
         with contextlib.ExitStack() as stack:
             is_own = not (state.is_compiled or engine.thread.is_looking or progress.is_in_module)
             if is_own and engine.sees_eager_ops and _C._current_autograd_node() is None:
                 engine.observer.begin_step("backward")
                 stack.callback(engine.observer.end_step)
+            if (
+                is_own
+                and health.is_on
+                and kwargs.get("accumulate_grad")
+                and _C._current_autograd_node() is None
+            ):
+                steps.before_backward(t_outputs, had_backward)
+                stack.callback(steps.after_backward)
             engine.visit_thread()
             # Autograd puts this thread's modes back as they were when it returns.
             stack.callback(engine.visit_thread)
@@ -155,12 +166,40 @@ def _follow_backward(engine: Engine, before_backward: BeforeBackward) -> None:
     never_compile(run_backward_here)
 
 
-def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callable[[], None]) -> None:
-    prepare, update_scale = optimizer.Optimizer._patch_step_function, torch.amp.GradScaler.update
+def _follow_scalers(engine: Engine, steps: Steps) -> None:
+    scale, update_scale = torch.amp.GradScaler.scale, torch.amp.GradScaler.update
 
+    @replaces(torch.amp.GradScaler, "scale")
+    def scale_and_note(self: Any, *args: Any, **kwargs: Any) -> Any:
+        scaled = scale(self, *args, **kwargs)
+        if not is_dynamo_compiling() and engine.health.is_on:
+            steps.note_scaled(scaled, self)
+        return scaled
+
+    @replaces(torch.amp.GradScaler, "update")
+    def update_and_end_skipped_step(self: Any, *args: Any, **kwargs: Any) -> None:
+        update_scale(self, *args, **kwargs)
+        if (
+            not is_dynamo_compiling()
+            and progress.has_backward
+            and not (state.is_compiled or state.is_in_graph)
+        ):
+            steps.skip_step()
+            end_run(engine)
+
+    never_compile(scale_and_note)
+    never_compile(update_and_end_skipped_step)
+
+
+def _follow_optimizers(
+    engine: Engine, steps: Steps, stop_following_hand_written_steps: Callable[[], None]
+) -> None:
+    prepare, health = optimizer.Optimizer._patch_step_function, engine.health
     hook_step, observed = optimizer.Optimizer.profile_hook_step, set[int]()
 
     def before_step(stepping: Any, *_: object) -> None:
+        if not is_dynamo_compiling() and health.is_on and not (state.is_compiled or state.is_in_graph):
+            steps.before_step(stepping, progress.has_backward)
         # After accumulated gradients, the first step comes when nothing is observed any longer.
         if is_dynamo_compiling() or (id(stepping) in observed and not engine.sees_eager_ops):
             return
@@ -174,10 +213,11 @@ def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callab
         if is_dynamo_compiling() or state.is_compiled or state.is_in_graph or engine.thread.is_looking:
             return
         # One optimizer may wrap another, or step in a hook in the middle of the backward pass.
-        steps, frame = 0, sys._getframe()
+        depth, frame = 0, sys._getframe()
         while frame := frame.f_back:  # type: ignore[assignment]
-            steps += frame.f_code is OPTIMIZER_STEP
-        if steps == 1 and _C._current_autograd_node() is None:
+            depth += frame.f_code is OPTIMIZER_STEP
+        if depth == 1 and _C._current_autograd_node() is None:
+            steps.after_step()
             end_run(engine)
 
     def checked(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -203,21 +243,12 @@ def _follow_optimizers(engine: Engine, stop_following_hand_written_steps: Callab
         prepare(self)
         if not is_dynamo_compiling():
             Progress.has_optimizer = True
+            steps.optimizers.add(self)
             stop_following_hand_written_steps()
-
-    @replaces(torch.amp.GradScaler, "update")
-    def update_and_end_skipped_step(self: Any, *args: Any, **kwargs: Any) -> None:
-        update_scale(self, *args, **kwargs)
-        if (
-            not is_dynamo_compiling()
-            and progress.has_backward
-            and not (state.is_compiled or state.is_in_graph)
-        ):
-            end_run(engine)
 
     optimizer.register_optimizer_step_post_hook(after_step)
     optimizer.register_optimizer_step_pre_hook(before_step)
-    for hook in (before_step, after_step, prepare_and_note, update_and_end_skipped_step):
+    for hook in (before_step, after_step, prepare_and_note):
         never_compile(hook)
 
 

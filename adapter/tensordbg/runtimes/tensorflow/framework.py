@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from tensorflow.python.framework import ops as tf_ops
 from tensorflow.python.util import nest
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.ports import Compound, Framework, Model
+from tensordbg.engine.ports import Compound, Framework, Model, Preview, Stage
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.runtimes.tensorflow import ops, records, sessions
+from tensordbg.runtimes.tensorflow.data import preview, stages
 from tensordbg.tensors.device import Library
 from tensordbg.tensors.view import Spec, TensorView, view_of_array, write_through
 
@@ -79,6 +80,15 @@ class TensorFlow(Framework):
 
     def model(self, value: Any) -> Model:
         return Model(type(value).__name__, public_parts(value, (tf.Module, tf.Variable)))
+
+    def is_dataset_type(self, kind: type) -> bool:
+        return issubclass(kind, stages.KINDS)
+
+    def stage(self, dataset: Any) -> Stage:
+        return stages.stage_of(dataset)
+
+    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
+        return preview.read(self._engine, dataset, count, go_on)
 
     def is_symbolic(self, value: object) -> bool:
         kind = type(value)

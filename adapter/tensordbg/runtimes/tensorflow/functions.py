@@ -20,6 +20,8 @@ from tensordbg.runtimes.tensorflow import kernels, ops, records, replay
 from tensordbg.runtimes.tensorflow.bodies import Reader, Step
 from tensordbg.runtimes.tensorflow.checking.effects import Log, Stash
 from tensordbg.runtimes.tensorflow.checking.functions import Inspector, latest
+from tensordbg.runtimes.tensorflow.health.objectives import Objective, objectives_among
+from tensordbg.runtimes.tensorflow.health.replays import GraphStep, read_in_function
 from tensordbg.runtimes.tensorflow.interpreter import Interpreter, can_interpret
 from tensordbg.runtimes.tensorflow.streams import Streams
 from tensordbg.runtimes.tensorflow.taps import Taps
@@ -33,6 +35,7 @@ class Stepped(NamedTuple):
     run: Callable[[], Any]
     # Filled as it runs.
     log: Log
+    watch: Watch
 
 
 class _Function:
@@ -89,12 +92,11 @@ class _Function:
             named = zip(self.body.arguments.values(), inputs, strict=True)
             run = functools.partial(taps.run, watch, call, {node.key: value._id for node, value in named})
 
-        def run_to_end() -> Any:
-            outputs = run()
-            self._engine.end_run(watch)
-            return outputs or None
+        return Stepped(run, log, watch)
 
-        return Stepped(run_to_end, log)
+    @functools.cached_property
+    def objectives(self) -> list[Objective]:
+        return objectives_among(step.node for body in self.body.walk() for step in body.steps)
 
     @functools.cached_property
     def _writes_variables(self) -> bool:
@@ -140,8 +142,25 @@ class _Calls:
         stash = self.streams[key].stash if key in self.streams else None
         return chosen.log if isinstance(chosen, Stepped) else stash.read() if stash else {}
 
+    def begin_step(
+        self, key: tuple[bytes, str], number: int, inputs: Sequence[Any], old: list[Any] | None
+    ) -> Callable[[object], None] | None:
+        """For training health. Gives what to call after the run, with the way in which it ran."""
+        function = self._function(key[0])
+        if not function.objectives:
+            return None
+        step = GraphStep(self._engine, function.objectives, read_in_function)
+        old = function.inspector.before(inputs) if old is None else old
+
+        def repeat(chosen: object) -> Watch:
+            if isinstance(chosen, Stepped):
+                return chosen.watch
+            return function.inspector.repeat(number, inputs, old, self.log_of(key, chosen))
+
+        return lambda chosen: step.finish(_title(key[0]), number, functools.partial(repeat, chosen))
+
     def _new_streams(self, name: bytes, is_seeded: bool, number: int) -> Streams:
-        is_checked = self._engine.checks.is_on and number
+        is_checked = (self._engine.checks.is_on or self._engine.health.is_on) and number
         if not (is_seeded or is_checked) or not (function := self._function(name)).is_interpretable:
             return Streams(name, None)
         return Streams(name, function.body, Stash(function.body) if is_checked else None)
@@ -179,7 +198,7 @@ def _title(name: str | bytes) -> str:
 def install(engine: Engine) -> None:
     call_function, clear_caches = context.Context.call_function, pywrap_tfe.TFE_ContextClearCaches
     guard, thread, calls = engine.guard("stepping through tf.function"), engine.thread, _Calls(engine)
-    observer, checks = engine.observer, engine.checks
+    observer, checks, health = engine.observer, engine.checks, engine.health
 
     @replaces(context.Context, "call_function")
     def call_as_run(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
@@ -207,14 +226,22 @@ def install(engine: Engine) -> None:
         old = checks.guard.call(inspector.before, tensor_inputs) if inspector else None
         if not inspector:
             latest.take()
+        is_measured = health.is_on and number and health.is_due()
+        finish_step = (
+            health.measure(calls.begin_step, key, number, tensor_inputs, old) if is_measured else None
+        )
         if type(chosen) is Stepped:
-            outputs = chosen.run()
+            outputs = chosen.run() or None
         else:
             try:
                 outputs = call_function(ctx, chosen or name, tensor_inputs, num_outputs)
             except errors.OpError as error:
                 guard.call(calls.explain, error, name, number, tensor_inputs)
                 raise
+        if finish_step:
+            health.measure(finish_step, chosen)
+        if type(chosen) is Stepped:
+            engine.end_run(chosen.watch)
         if inspector:
             log = functools.partial(calls.log_of, key, chosen)
             checks.guard.call(inspector.after, number, tensor_inputs, old, outputs or (), log)

@@ -8,7 +8,9 @@ from tensorflow.python.util import traceback_utils
 from tensordbg.engine.engine import Engine
 from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
 from tensordbg.runtimes.tensorflow.checking import pipelines
+from tensordbg.runtimes.tensorflow.data import iterators
 from tensordbg.runtimes.tensorflow.framework import TensorFlow
+from tensordbg.runtimes.tensorflow.health import objectives
 
 
 def install(engine: Engine) -> None:
@@ -16,5 +18,15 @@ def install(engine: Engine) -> None:
     # TensorFlow leaves its own frames out of tracebacks, and our hooks stand among them.
     traceback_utils._EXCLUDED_PATHS += (os.path.dirname(os.path.dirname(__file__)),)
     engine.frameworks.add(TensorFlow(engine))
-    for part in (building, autograph, gradients, sessions, functions, eager, pipelines):
+    for part in (
+        building,
+        autograph,
+        gradients,
+        sessions,
+        functions,
+        eager,
+        pipelines,
+        objectives,
+        iterators,
+    ):
         part.install(engine)

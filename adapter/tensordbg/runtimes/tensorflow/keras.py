@@ -26,6 +26,7 @@ from tensordbg.runtimes.tensorflow import gradients, interpreter
 from tensordbg.runtimes.tensorflow.checking import probes
 from tensordbg.runtimes.tensorflow.checking.functions import scales
 from tensordbg.runtimes.tensorflow.framework import TensorFlow, public_parts
+from tensordbg.runtimes.tensorflow.health.objectives import UNSCALED
 from tensordbg.tensors.view import Spec, TensorView
 
 # By the identity of a layer, or of one call in a functional model: the user's line that made it.
@@ -47,6 +48,20 @@ def install(engine: Engine) -> None:
     _follow_declarations(engine)
     _follow_calls(engine)
     _follow_loss_scalers(engine)
+    for owner in (base_optimizer.BaseOptimizer, keras.optimizers.LossScaleOptimizer):
+        _note_unscaled_losses(owner)
+
+
+def _note_unscaled_losses(owner: Any) -> None:
+    scale = owner.scale_loss
+
+    @replaces(owner, "scale_loss")
+    def scale_and_note(self: Any, loss: Any) -> Any:
+        if (scaled := scale(self, loss)) is not loss and isinstance(
+            scaled, tf_ops.EagerTensor | tf_ops.SymbolicTensor
+        ):
+            setattr(scaled, UNSCALED, loss)
+        return scaled
 
 
 def _follow_loss_scalers(engine: Engine) -> None:

@@ -23,6 +23,7 @@ from tensordbg.runtimes.tensorflow.bodies import (
     shown_nodes,
     sources,
 )
+from tensordbg.runtimes.tensorflow.health.objectives import Objective, objectives_among
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.runtimes.tensorflow.session_copy import SessionCopy
 from tensordbg.runtimes.tensorflow.session_keeping import KeepingCopy, can_keep
@@ -105,6 +106,10 @@ class SessionPlan:
             except errors.OpError as again:
                 return failure_of(again) if type(again) is type(error) else None
         return self._failure_without_replay(watch, failed)
+
+    @functools.cached_property
+    def objectives(self) -> list[Objective]:
+        return objectives_among(step.node for step in self.steps if not step.is_fed)
 
     @functools.cached_property
     def written(self) -> set[object]:

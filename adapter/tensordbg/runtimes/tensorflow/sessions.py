@@ -19,6 +19,8 @@ from tensordbg.engine.watch import Watch
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import replay
 from tensordbg.runtimes.tensorflow.checking.sessions import Inspector
+from tensordbg.runtimes.tensorflow.data import iterators
+from tensordbg.runtimes.tensorflow.health.replays import GraphStep
 from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
 from tensordbg.runtimes.tensorflow.session_plan import SessionPlan, details, ref_of
 from tensordbg.runtimes.tensorflow.whole_graph import WholeGraph
@@ -29,13 +31,19 @@ _stepping: list[Any] = []
 _OPERATION, _SHAPE = operator.attrgetter("oper"), operator.attrgetter("shape")
 
 
-def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
-    """A graph variable's present value, or why there is none."""
-    open_sessions = [s for s in _sessions if s.graph is variable.graph and not s._closed]
+def session_of(graph: Any) -> Any:
+    """The one that the user means, or why there is none."""
+    open_sessions = [s for s in _sessions if s.graph is graph and not s._closed]
     preferred = [s for s in (*_stepping[::-1], tf_ops.get_default_session()) if s in open_sessions]
     if not preferred and len(open_sessions) != 1:
-        return "variable, in several sessions" if open_sessions else "variable, in no session yet"
-    session = (preferred or open_sessions)[0]
+        return "in several sessions" if open_sessions else "in no session yet"
+    return (preferred or open_sessions)[0]
+
+
+def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
+    """A graph variable's present value, or why there is none."""
+    if isinstance(session := session_of(variable.graph), str):
+        return f"variable, {session}"
     fetch = variable._as_graph_element()._as_tf_output()
     try:
         session._extend_graph()
@@ -47,7 +55,7 @@ def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
 
 def install(engine: Engine) -> None:
     create, guard, thread = BaseSession.__init__, engine.guard("stepping through Session.run"), engine.thread
-    observer, checks = engine.observer, engine.checks
+    observer, checks, health = engine.observer, engine.checks, engine.health
 
     def plan_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> SessionPlan:
         names = tuple(map(c_api.TF_OperationName, targets))
@@ -114,6 +122,26 @@ def install(engine: Engine) -> None:
         plan.inspector = inspector
         return inspector
 
+    def begin_step(
+        session: Any, number: int, feeds: Any, fetches: Any, targets: Any
+    ) -> tuple[Inspector, Callable[[list[Any], Watch | None], None]] | None:
+        """For training health. Gives what to call after the run."""
+        inspector = inspector_of(session, feeds, fetches, targets)
+        if not (inspector and (objectives := plan_of(session, feeds, fetches, targets).objectives)):
+            return None
+        step, old = (
+            GraphStep(engine, objectives, functools.partial(inspector.read, session)),
+            inspector.written_values(session),
+        )
+        # A run that only trains does not compute its loss.
+        losses = tuple(each.loss.node[1] for each in objectives)
+
+        def repeat(results: list[Any], watch: Watch | None) -> Watch:
+            kept = inspector.drawn_in(watch.run) if watch else results[len(fetches) :]
+            return inspector.repeat(session, number, feeds, old, kept, losses)[0]
+
+        return inspector, lambda *ran: step.finish("Session.run", number, functools.partial(repeat, *ran))
+
     def explain(error: Any, session: Any, number: int, feeds: Any, fetches: Any, targets: Any) -> None:
         if isinstance(error, replay.NOT_REPLAYED) or session.sess_str or failure_of(error):
             return
@@ -137,6 +165,8 @@ def install(engine: Engine) -> None:
             "Session.run", what, tuple(map(_SHAPE, feed_dict.values())), is_called=False
         ):
             engine.host.untraced(observer.guard.call, observe, session, feed_dict, fetch_list, target_list)
+        if iterators.initializers and not iterators.initializers.isdisjoint(what):
+            iterators.note_feeds(session, feed_dict, what)
         inspector = (
             checks.guard.call(inspector_of, session, feed_dict, fetch_list, target_list)
             if checks.is_on
@@ -144,7 +174,17 @@ def install(engine: Engine) -> None:
         )
         old = checks.guard.call(inspector.before, session) if inspector else None
 
+        is_measured = health.is_on and health.is_due()
+        step = (
+            health.measure(begin_step, session, number, feed_dict, fetch_list, target_list)
+            if is_measured
+            else None
+        )
+        fetcher = step[0] if step else inspector
+
         def check(results: list[Any], watch: Watch | None) -> None:
+            if step:
+                health.measure(step[1], results, watch)
             if inspector:
                 checks.guard.call(inspector.after, session, number, feed_dict, old or [], results, watch)
 
@@ -153,7 +193,7 @@ def install(engine: Engine) -> None:
         try:
             if run:
                 return run(check, options, run_metadata)
-            fetches = [*fetch_list, *inspector.extra_fetches] if inspector else fetch_list
+            fetches = [*fetch_list, *fetcher.extra_fetches] if fetcher else fetch_list
             results = run_unseen(session, options, feed_dict, fetches, target_list, run_metadata)
             check(results, None)
             return results[: len(fetch_list)]

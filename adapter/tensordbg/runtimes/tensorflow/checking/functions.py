@@ -14,6 +14,7 @@ from tensordbg.engine.checking import replays
 from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.retention import size_of
+from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.graph.run import Tensor, Unreproduced
 from tensordbg.runtimes.tensorflow import kernels, ops
@@ -23,6 +24,7 @@ from tensordbg.runtimes.tensorflow.checking.effects import Log
 
 # The handles of loss scalers' scales.
 scales: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_NOT_KEPT = "the values that its variables had before were not kept"
 _VARIANT, _INT64 = dtypes.variant.as_datatype_enum, dtypes.int64.as_datatype_enum
 
 
@@ -110,6 +112,13 @@ class Inspector:
         else:
             self._trail.blame_within(call, given, replay.GRADIENT, GRADIENT)
 
+    def repeat(self, number: int, inputs: Sequence[Any], old: list[Any] | None, log: Log) -> Watch:
+        """Raises `Unreproduced`."""
+        if old is None and self._written:
+            raise Unreproduced(_NOT_KEPT)
+        records = [Tensor("", ops.spec_of(each.value), each.value) for each in self._given(inputs, old)]
+        return replay.repeat(self._engine, self._body, self._program(), number, inputs, records, log)[0]
+
     def _given(self, inputs: Sequence[Any], old: list[Any] | None) -> list[Slot]:
         """With a variable's value in the place of its handle."""
         given, values = [Slot("", each) for each in inputs], dict(zip(self._written, old or (), strict=False))
@@ -135,7 +144,7 @@ class Inspector:
         records: Sequence[Tensor],
     ) -> dict[Hashable, Tensor]:
         if not has_old:
-            raise Unreproduced("the values that its variables had before were not kept")
+            raise Unreproduced(_NOT_KEPT)
         return replay.replay(self._engine, self._body, self._program(), number, inputs, records, after, log)
 
     def _identity(self, inputs: Sequence[Any]) -> list[int]:

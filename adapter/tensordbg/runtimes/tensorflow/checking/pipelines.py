@@ -7,14 +7,13 @@ of the bad row counts, so one that was drawn at random stays data.
 import contextlib
 import functools
 import time
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
-from tensorflow.python.data.ops import dataset_ops, iterator_ops
+from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
@@ -22,39 +21,21 @@ from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.values import Values
 from tensordbg.graph.run import Execution, Source, Tensor, Unreproduced
-from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import kernels, ops
 from tensordbg.runtimes.tensorflow.bodies import Reader
 from tensordbg.runtimes.tensorflow.checking import effects, probes, replay
+from tensordbg.runtimes.tensorflow.data import isolation, iterators
 
 _SECONDS = 20
-# With its own state, the copy would change the script's shuffling or fill its cache.
-_STAND_INS = {
-    "ShuffleDatasetV2": "DummySeedGenerator",
-    "ShuffleDatasetV3": "DummySeedGenerator",
-    "RandomDatasetV2": "DummySeedGenerator",
-    "CacheDatasetV2": "DummyMemoryCache",
-}
-_WITH_EFFECTS = ("PyFunc", "Print", "Write", "Generator", "Snapshot", "DataService", "Assign", "Stateful")
 
 
 def install(engine: Engine) -> None:
-    create, datasets = iterator_ops.OwnedIterator._create_iterator, dict[int, Any]()
-
-    @replaces(iterator_ops.OwnedIterator, "_create_iterator")
-    def create_and_note(self: Any, dataset: Any) -> None:
-        create(self, dataset)
-        if engine.checks.is_on and context.executing_eagerly():
-            handle = self._iterator_resource
-            datasets[id(handle)] = dataset
-            weakref.finalize(handle, datasets.pop, id(handle), None)
-
     def on_iteration(execution: Execution) -> None:
         given = execution.inputs[0]
         # The batch may have come in an optional, and that through a branch.
         while given.spec.dtype == "variant" and (given.source or (given.producer and given.producer.inputs)):
             given = given.source.tensors[0] if given.source else given.producer.inputs[0]  # type: ignore[union-attr]
-        if (dataset := datasets.get(id(given.value))) is not None:
+        if (dataset := iterators.by_handle.get(id(given.value))) is not None:
             execution.unfold = functools.partial(_unfold, engine, dataset, execution)
 
     replay.on_iteration.append(on_iteration)
@@ -126,18 +107,7 @@ def _match(seen: Any, made: Any) -> Any:
 def _copy_of(dataset: Any) -> Any:
     serialized = gen_dataset_ops.dataset_to_graph_v2(dataset._variant_tensor, external_state_policy=1)
     graph = graph_pb2.GraphDef.FromString(serialized.numpy())
-    nodes = {node.name: node for node in graph.node}
-    inner = [node for function in graph.library.function for node in function.node_def]
-    if any(
-        word in node.op for node in (*graph.node, *inner) for word in _WITH_EFFECTS if "Call" not in node.op
-    ):
-        raise Unreproduced("the pipeline has effects")
-    for node in list(graph.node):
-        if node.op.startswith("CacheDataset") and any(nodes[node.input[1]].attr["value"].tensor.string_val):
-            raise Unreproduced("the pipeline writes a cache")
-        if stand_in := _STAND_INS.get(node.op):
-            state = nodes[node.input[-1].partition(":")[0]]
-            state.op = stand_in
-            state.attr.clear()
+    if effect := isolation.isolate(graph):
+        raise Unreproduced(effect)
     variant = gen_experimental_dataset_ops.dataset_from_graph(graph.SerializeToString())
     return dataset_ops._VariantDataset(variant, dataset.element_spec)

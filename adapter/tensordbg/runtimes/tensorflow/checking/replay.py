@@ -12,7 +12,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.values import Values
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
-from tensordbg.graph.run import Execution, Run, Source, Tensor, Unreproduced
+from tensordbg.graph.run import Execution, Held, Run, Source, Tensor, Unreproduced
 from tensordbg.runtimes.tensorflow import kernels, ops
 from tensordbg.runtimes.tensorflow.bodies import Body, Step
 from tensordbg.runtimes.tensorflow.checking import effects, variables
@@ -39,18 +39,9 @@ def replay(
     log: Log,
 ) -> dict[Hashable, Tensor]:
     """A variable's record has the value that it began with, and `after` those that ended up bad."""
-    if not can_interpret(body):
-        raise Unreproduced("only TensorFlow's executor can run it")
-    arguments, before = list(inputs), dict[Hashable, Tensor]()
-    for position, record in enumerate(records):
-        if inputs[position].dtype == dtypes.resource and record.spec.dtype != "resource":
-            arguments[position] = _new_variable(record.value, inputs[position].device)
-            before[arguments[position]._id] = record
-    named = zip(body.arguments.values(), inputs, strict=True)
-    details = {"arguments": {node.name: value for node, value in named if value.dtype != dtypes.resource}}
-    with replays.replaying(engine, number, program, details) as watch:
-        results = _Replay(watch, log, set(before)).run(body, arguments)
+    watch, arguments, results = repeat(engine, body, program, number, inputs, records, log)
     run = watch.run
+    before = {a._id: r for a, given, r in zip(arguments, inputs, records, strict=False) if a is not given}
     for node, record in zip(body.arguments.values(), records, strict=True):
         if node.key in run.latest:
             replays.link(run.latest[node.key].outputs[0], record)
@@ -62,6 +53,29 @@ def replay(
     found: dict[Hashable, Tensor] = dict(enumerate(held.tensor for held in results))
     found |= {("variable", n): last[arguments[n]._id] for n in after if arguments[n]._id in last}
     return found | _bad_gradient(Values(engine.frameworks, None), run)
+
+
+def repeat(
+    engine: Engine,
+    body: Body,
+    program: Program,
+    number: int,
+    inputs: Sequence[Any],
+    records: Sequence[Tensor],
+    log: Log,
+) -> tuple[Watch, list[Any], Sequence[Held]]:
+    """Also gives the arguments, with the copies in the place of the variables, and the results."""
+    if not can_interpret(body):
+        raise Unreproduced("only TensorFlow's executor can run it")
+    arguments, copies = list(inputs), set[Hashable]()
+    for position, record in enumerate(records):
+        if inputs[position].dtype == dtypes.resource and record.spec.dtype != "resource":
+            arguments[position] = _new_variable(record.value, inputs[position].device)
+            copies.add(arguments[position]._id)
+    named = zip(body.arguments.values(), inputs, strict=True)
+    details = {"arguments": {node.name: value for node, value in named if value.dtype != dtypes.resource}}
+    with replays.replaying(engine, number, program, details) as watch:
+        return watch, arguments, _Replay(watch, log, copies).run(body, arguments)
 
 
 class _Replay(Interpreter):

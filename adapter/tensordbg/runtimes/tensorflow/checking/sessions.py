@@ -13,7 +13,7 @@ from tensordbg.engine.checking import replays
 from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Execution, Tensor, Unreproduced
+from tensordbg.graph.run import Execution, Run, Tensor, Unreproduced
 from tensordbg.runtimes.tensorflow import ops
 from tensordbg.runtimes.tensorflow.bodies import Step, closure, sources
 from tensordbg.runtimes.tensorflow.checking import effects, probes, variables
@@ -60,6 +60,8 @@ class Inspector:
         # TensorFlow logs each attempt to read a variable that has no value yet.
         writes = {step.op for step in plan.steps if ops.writes_variable(step.op)}
         self._only_initializes = writes <= set(variables.REPLACING)
+        # By the names of the further nodes that each runs.
+        self._copies: dict[tuple[str, ...], tuple[SessionPlan, ReplayCopy]] = {}
 
     def before(self, session: Any) -> list[Any]:
         known = _variables.setdefault(session, {})
@@ -124,11 +126,51 @@ class Inspector:
             known[step.name].value = value
         return values
 
-    @functools.cached_property
-    def _copy(self) -> tuple[SessionPlan, ReplayCopy]:
+    def read(self, session: Any, variable: str) -> Any:
+        """None if no node reads it."""
+        reader = _reader_of(self._plan.graph.get_operation_by_name(variable))
+        with c_api_util.tf_buffer(_INLINE) as options:
+            return (
+                None
+                if reader is None
+                else np.array(run_unseen(session, options, {}, [reader._as_tf_output()], [], None)[0])
+            )
+
+    def written_values(self, session: Any) -> list[Any]:
+        return [self.read(session, step.name) for step in self._written]
+
+    def drawn_in(self, run: Run) -> list[Any]:
+        """What the extra fetches would have given."""
+        made = {
+            execution.node.name: execution for execution in run.executions if not execution.activation.caller
+        }
+        return [made[name].outputs[slot].value if name in made else None for name, slot in self._kept]
+
+    def repeat(
+        self,
+        session: Any,
+        number: int,
+        feeds: Mapping[Any, Any],
+        old: list[Any],
+        kept: list[Any],
+        also: tuple[str, ...] = (),
+    ) -> tuple[Watch, SessionPlan]:
+        """It also runs the named nodes, if that has no effect. Raises `Unreproduced`."""
+        if self._obstacle or session.sess_str:
+            raise Unreproduced(self._obstacle or "its session runs on a server")
+        with replays.replaying(self._engine, number, self._plan.program, self._plan.details(feeds)) as watch:
+            plan, copy = self._copies.get(also) or self._copies.setdefault(also, self._new_copy(also))
+            drawn = dict(zip(self.extra_fetches, map(np.asarray, kept), strict=True))
+            copy.replay(session, watch, {**feeds, **drawn}, old)
+        return watch, plan
+
+    def _new_copy(self, also: Sequence[str]) -> tuple[SessionPlan, ReplayCopy]:
         plan = self._plan
-        targets = [*plan.targets, *(step.name for step in self._drawn)]
+        targets = [*plan.targets, *(step.name for step in self._drawn), *also]
         again = SessionPlan(self._engine, plan.graph, plan.fed | set(self._kept), plan.fetches, targets)
+        added = (step for step in again.steps if step.name not in plan.scope.steps)
+        if also and any(step.has_effects or step.op in ops.PLACEHOLDERS for step in added):
+            return self._new_copy(())
         return again, ReplayCopy(self._engine, again, [step.name for step in self._written])
 
     def _replay(
@@ -145,17 +187,8 @@ class Inspector:
         plan = self._plan
         if watch:
             replays.seal(watch.run)
-        elif self._obstacle or session.sess_str:
-            raise Unreproduced(self._obstacle or "its session runs on a server")
         else:
-            with replays.replaying(self._engine, number, plan.program, plan.details(feeds)) as watch:
-                plan, copy = self._copy
-                copy.replay(
-                    session,
-                    watch,
-                    {**feeds, **dict(zip(self.extra_fetches, map(np.asarray, kept), strict=True))},
-                    old,
-                )
+            watch, plan = self.repeat(session, number, feeds, old, kept)
         run, keys = watch.run, {step.name: step.node.key for step in plan.steps}
         link_calls(self._engine, run)
         before: dict[Hashable, Tensor] = {

@@ -1,0 +1,1 @@
+"""Training health: figures of the parameters, the loss and pinned tensors, over the runs."""

@@ -1,0 +1,1 @@
+"""Looking at `tf.data` pipelines without changing what they give later."""
