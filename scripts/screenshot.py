@@ -47,6 +47,8 @@ def finding(window):
 
 
 def views(window):
+    window.line("import t").first.click()
+    window.press("Control+End")
     window.toggle_breakpoint("print")
     window.command("Show Training Health")
     window.press("F5")
@@ -75,6 +77,8 @@ def views(window):
 
 
 def dataset(window):
+    window.line("import t").first.click()
+    window.press("Control+End")
     window.toggle_breakpoint("batch = session")
     window.press("F5")
     expect(window.stack.first).to_contain_text("module")
@@ -82,7 +86,8 @@ def dataset(window):
     window.page.keyboard.type("pd iterator\n")
     expect(window.page.locator(".repl")).to_contain_text("It ends after")
     drag_side_bar(window)
-    window.page.locator(".pane-header", has_text="Watch").click()
+    for pane in ("Watch", "Call Stack", "Breakpoints"):
+        window.page.locator(".pane-header", has_text=pane).click(position={"x": 9, "y": 9})
     window.variables.locator(".monaco-list-row", has_text=re.compile("^dataset")).click()
     window.variables.locator(".monaco-list-row", has_text="elements").click()
     expect(window.variables).to_contain_text("i64[1,4]")
@@ -131,6 +136,8 @@ for sample, stage in STAGES.items():
             for name in stage(window):
                 for theme in ("Dark", "Light"):
                     window.set_theme(theme)
+                    if name != "line-fit":
+                        window.page.mouse.move(20, 500)
                     window.page.wait_for_timeout(500)
                     path = (
                         f"docs/{name}"

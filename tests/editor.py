@@ -15,7 +15,7 @@ from playwright.sync_api import Error, TimeoutError, expect, sync_playwright
 
 PATIENCE_MS = 90_000
 SETTINGS = {
-    "workbench.colorTheme": "Default Dark Modern",
+    "workbench.colorTheme": "Dark Modern",
     "workbench.startupEditor": "none",
     "workbench.tips.enabled": False,
     "workbench.secondarySideBar.defaultVisibility": "hidden",
@@ -158,10 +158,10 @@ class Window:
             self.page.mouse.move(0, 0)
         return widget
 
-    def panel(self, kind):
-        """The document of the webview of that kind that was opened last."""
+    def panel(self, kind, known=()):
+        """The document of a webview of that kind that is not known yet."""
         for _ in range(PATIENCE_MS // 20):
-            for frame in reversed(self.page.frames):
+            for frame in (each for each in self.page.frames if each not in known):
                 with contextlib.suppress(Error):
                     if frame.name.endswith("-frame") and frame.locator(f"link[href$='{kind}.css']").count():
                         return frame
@@ -177,12 +177,10 @@ class Window:
         self.press("Enter")
 
     def set_theme(self, name):
-        (self._home / "data" / "User" / "settings.json").write_text(
-            json.dumps(SETTINGS | {"workbench.colorTheme": f"Default {name} Modern"})
-        )
-        expect(
-            self.page.locator(f".monaco-workbench.{'vs' if name == 'Light' else 'vs-dark'}")
-        ).to_be_visible()
+        workbench = self.page.locator(f".monaco-workbench.{'vs' if name == 'Light' else 'vs-dark'}")
+        if not workbench.count():
+            self.command("Preferences: Toggle between Light/Dark Themes")
+        expect(workbench).to_have_count(1)
 
     def screenshot(self, name):
         self.page.screenshot(path=self._home / f"{name}.png")

@@ -34,7 +34,7 @@ def test_the_graph_has_the_nodes_their_marks_and_their_shapes(runtime, request):
     d.break_on_nodes(f"op:{runtime.op('sin')}")
     _, nodes = unfolded(d)
     assert [box["name"] for box in nodes if "current" in box["marks"]] == [d.node]
-    marked = sorted(box["detail"] for box in nodes if "breakpoint" in box["marks"])
+    marked = sorted(box["op"] for box in nodes if "breakpoint" in box["marks"])
     assert marked == sorted([runtime.op("sin"), runtime.op("sin"), runtime.op("total")])
     d.break_on_nodes()
     d.text("run", "repl")
@@ -45,9 +45,11 @@ def test_the_graph_has_the_nodes_their_marks_and_their_shapes(runtime, request):
     assert any(box["name"].startswith("gradient") for box in nodes) and len(forward_nodes) < len(nodes)
     assert not any(box["name"].startswith("gradient") for box in forward_nodes)
     [tanh], [total] = (
-        [box for box in forward_nodes if box["detail"] == runtime.op(op)] for op in ("tanh", "total")
+        [box for box in forward_nodes if box["op"] == runtime.op(op)] for op in ("tanh", "total")
     )
-    assert {"from": tanh["id"], "to": total["id"], "label": "f32[2]", "isOnPath": False} in forward["arrows"]
+    assert [a["label"] for a in forward["arrows"] if (a["from"], a["to"]) == (tanh["id"], total["id"])] == [
+        "f32[2]"
+    ]
     assert (tanh["site"]["line"], tanh["site"]["column"]) == (
         script.line("tanh"),
         script.column("tanh", "tanh("),

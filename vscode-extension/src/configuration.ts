@@ -42,7 +42,7 @@ function forFile(uri: vscode.Uri): vscode.DebugConfiguration {
 }
 
 function forOpenFile(given: vscode.DebugConfiguration): vscode.DebugConfiguration | undefined {
-  const document = vscode.window.activeTextEditor?.document;
+  const document = (vscode.window.activeTextEditor ?? vscode.window.visibleTextEditors[0])?.document;
   if (document?.languageId !== "python" || document.isUntitled) {
     void vscode.window.showErrorMessage("Open the saved Python file that you want to debug, then press F5.");
     return undefined;

@@ -34,7 +34,9 @@ export class Panel {
   ) {
     const files = vscode.Uri.joinPath(home, "dist");
     const neighbour = [...Panel.open].find((each) => each.view.viewColumn)?.view.viewColumn;
-    this.view = vscode.window.createWebviewPanel(`tensordbg.${kind}`, title, neighbour ?? vscode.ViewColumn.Beside, {
+    // Before the script runs, F5 has to find it in the active editor.
+    const place = { viewColumn: neighbour ?? vscode.ViewColumn.Beside, preserveFocus: !activeSession() };
+    this.view = vscode.window.createWebviewPanel(`tensordbg.${kind}`, title, place, {
       enableScripts: true,
       retainContextWhenHidden: true,
       localResourceRoots: [files],

@@ -50,8 +50,11 @@ export const hoverLinks: vscode.HoverProvider = {
       return undefined;
     }
     const asked = activeSession()?.customRequest("evaluate", { ...subject, frameId: frame.frameId, context: "hover" });
-    const { result = "" } = ((await asked?.then(undefined, () => undefined)) ?? {});
-    if (!/^\w+\[[\d,]*\] /.test(result)) {
+    const result = await asked?.then(
+      (reply: { result: string }) => reply.result,
+      () => "",
+    );
+    if (!/^\w+\[[\d,]*\] /.test(result ?? "")) {
       return undefined;
     }
     const given = encodeURIComponent(JSON.stringify([subject])).replace(/[()]/g, (c) => (c === "(" ? "%28" : "%29"));

@@ -86,5 +86,9 @@ export function clamp(value: number, low: number, high: number): number {
 }
 
 export function statusLine(): HTMLElement {
-  return html("div", { class: "status", role: "status" });
+  const status = html("div", { class: "status", role: "status" });
+  window.addEventListener("unhandledrejection", ({ reason }) => {
+    status.textContent = `This could not be drawn: ${String(reason)}`;
+  });
+  return status;
 }

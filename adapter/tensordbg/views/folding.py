@@ -9,8 +9,8 @@ from tensordbg.graph.node import Node
 
 _PASS_SCOPES = {"backward": "gradients", "update": "optimizer"}
 # In a longer level, the nodes between its scopes are folded. A level is never longer than the last.
-_MOST_LOOSE, _SHORTEST_STRETCH, _MOST_CHILDREN = 16, 3, 40
-_MOST_AT_FIRST = 20
+_MOST_LOOSE, _SHORTEST_STRETCH, _MOST_CHILDREN = 16, 2, 40
+_MOST_AT_FIRST = 24
 # An index stays with its list, as in `h.3`.
 _SEPARATOR = re.compile(r"/|\.(?!\d+(?:\.|/|$))")
 
@@ -35,6 +35,10 @@ class Box:
         for child in self.children:
             yield child
             yield from child.walk()
+
+    @property
+    def is_scope(self) -> bool:
+        return self.id.startswith("scope ")
 
     @property
     def first_node(self) -> Node:
@@ -64,15 +68,16 @@ def opened_at_first(root: Box) -> set[str]:
     while waiting:
         waiting.remove(largest := max(waiting, key=lambda boxes: sum(box.count for box in boxes)))
         added = sum(len(box.children) - 1 for box in largest)
-        if largest[0].first_node.origin.pass_ == "forward" and shown + added <= _MOST_AT_FIRST:
-            opened, shown = opened | {box.id for box in largest}, shown + added
-            waiting += _alike(child for box in largest for child in box.children)
+        if shown + added > _MOST_AT_FIRST:
+            break
+        opened, shown = opened | {box.id for box in largest}, shown + added
+        waiting += _alike(child for box in largest for child in box.children)
     return opened
 
 
 def _alike(boxes: Iterable[Box]) -> list[list[Box]]:
     found: dict[str, list[Box]] = {}
-    for box in (each for each in boxes if each.children):
+    for box in (each for each in boxes if each.is_scope and each.first_node.origin.pass_ == "forward"):
         found.setdefault(re.sub(r"[._]?\d+", "", box.label), []).append(box)
     return list(found.values())
 

@@ -37,6 +37,7 @@ class GraphView:
             {n: label for n, label in self._labels.items() if n.origin.pass_ not in hidden}
         )
         self._boxes = {box.id: box for box in self._root.walk()}
+        self._order = {box: position for position, box in enumerate(self._boxes.values())}
         self._leaves = {box.node: box for box in self._boxes.values() if box.node}
         self._arrows = [
             each for each in self._all_arrows() if each[0] in self._leaves and each[2] in self._leaves
@@ -76,7 +77,7 @@ class GraphView:
     def _notes(self) -> Iterator[str]:
         watch = self._stop.watch
         if watch.is_trail:
-            yield "This run was not watched, so only the nodes on the finding's path are known."
+            yield "In eager code, a finding keeps only the nodes on its path."
         elif not (watch.program.outermost or self._stop.order or watch.is_replay):
             yield "Eager code has only the nodes that have run so far."
 
@@ -92,7 +93,8 @@ class GraphView:
         executions, site = self._graph.executions.get(node), node.site
         outputs = [each.spec for each in executions[-1].outputs] if executions else node.outputs
         return facts | {
-            "detail": visible(node.op),
+            "op": node.op,
+            "detail": "" if box.label.rpartition("/")[2].startswith(node.op) else visible(node.op),
             "name": node.name,
             "hasRun": bool(executions) or node in self._path,
             "outputs": [
@@ -127,6 +129,15 @@ class GraphView:
         tensors: dict[tuple[Box, Box], set[tuple[Node, int]]] = defaultdict(set)
         for source, slot, target in self._arrows:
             tensors[shown[source], shown[target]].add((source, slot))
+        # Nearly every layer feeds the gradients. While those are folded, the last stands for all.
+        for box in (
+            each
+            for each in self._root.children
+            if each.first_node.origin.pass_ != "forward" and each.children
+        ):
+            sources = [a for a, b in tensors if b is box and a.first_node.origin.pass_ == "forward"]
+            for earlier in sorted(sources, key=self._order.__getitem__)[:-1]:
+                del tensors[earlier, box]
         on_path = list(itertools.pairwise(shown[node] for node in self._path if node in shown))
         return [
             {
@@ -134,6 +145,7 @@ class GraphView:
                 "to": b.id,
                 "label": self._arrow_label(tensors[a, b]),
                 "isOnPath": (a, b) in on_path,
+                "pointsBack": self._order[b] < self._order[a],
             }
             for a, b in dict.fromkeys([*tensors, *on_path])
             if a is not b

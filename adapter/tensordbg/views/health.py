@@ -48,10 +48,8 @@ def _plots(history: History, name: str) -> list[Json]:
         "weight norm": [each.weight_norm for each in figures],
         "gradient norm": [each.gradient_norm for each in figures],
         "update/weight": [each.update_ratio for each in figures],
-        "share of zeros in the weights": [each.weight_zeros / (each.size or 1) for each in figures],
-        "share of zeros in the gradient": [
-            f.gradient_zeros and f.gradient_zeros / (f.size or 1) for f in figures
-        ],
+        "zeros in weights": [each.weight_zeros / (each.size or 1) for each in figures],
+        "zeros in gradient": [f.gradient_zeros and f.gradient_zeros / (f.size or 1) for f in figures],
     }
     counts = [each.nonfinite for each in figures]
     return [

@@ -30,7 +30,7 @@ export function draw(boxes: Box[], arrows: Arrow[], layout: ElkNode): Drawing {
   boxes.forEach((box, n) => {
     add(box, layout.children?.[n], 1);
   });
-  element.append(...(layout.edges ?? []).map((edge) => arrowOf(edge, arrows[Number(edge.id)]?.isOnPath)));
+  element.append(...(layout.edges ?? []).map((edge) => arrowOf(edge, arrows[Number(edge.id)])));
   return drawing;
 }
 
@@ -47,7 +47,7 @@ function boxOf(box: Box, { x = 0, y = 0, width, height }: ElkNode, level: number
       role: "treeitem",
       "aria-level": level,
       "aria-expanded": box.children && String(isOpen),
-      "aria-label": [box.name ?? box.label, box.detail, ...box.marks].join(", "),
+      "aria-label": [box.name ?? box.label, box.detail, ...box.marks].filter(Boolean).join(", "),
     },
     svg("title", {}, box.name ?? box.label),
     svg("rect", { width, height, rx: box.children ? 3 : 12 }),
@@ -56,11 +56,14 @@ function boxOf(box: Box, { x = 0, y = 0, width, height }: ElkNode, level: number
   );
 }
 
-function arrowOf({ sections = [], labels = [] }: ElkExtendedEdge, isOnPath = false): SVGGElement {
+function arrowOf({ sections = [], labels = [] }: ElkExtendedEdge, arrow?: Arrow): SVGGElement {
   const points = sections.flatMap((each) => [each.startPoint, ...(each.bendPoints ?? []), each.endPoint]);
+  if (arrow?.pointsBack) {
+    points.reverse();
+  }
   return svg(
     "g",
-    { class: isOnPath ? "arrow path" : "arrow" },
+    { class: arrow?.isOnPath ? "arrow path" : "arrow" },
     svg("polyline", { points: points.map(({ x, y }) => [x, y].join()).join(" "), "marker-end": "url(#head)" }),
     ...labels.map(({ x, y = 0, text }) => svg("text", { x, y: y + 9 }, text)),
   );

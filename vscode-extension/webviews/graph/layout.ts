@@ -18,6 +18,8 @@ export interface Arrow {
   to: string;
   label: string;
   isOnPath: boolean;
+  /** To an earlier box. It is laid out turned around, so that boxes stay in order of execution. */
+  pointsBack: boolean;
 }
 
 const elk = new ELK();
@@ -30,8 +32,6 @@ const SPACING = {
   "elk.spacing.edgeEdge": "6",
   "elk.spacing.edgeLabel": "3",
   "elk.layered.nodePlacement.strategy": "NETWORK_SIMPLEX",
-  // Boxes come in order of execution, so only an arrow back to an earlier one points up.
-  "elk.layered.cycleBreaking.strategy": "MODEL_ORDER",
 };
 
 export function shortened(label: string): string {
@@ -44,7 +44,7 @@ function widthOf(text: string, size: number): number {
 }
 
 function nodeOf({ id, label, detail, children }: Box): ElkNode {
-  const width = widthOf(shortened(label), 12) + widthOf(detail, 10) + 42;
+  const width = widthOf(shortened(label), 12) + widthOf(detail, 10) + (detail ? 42 : 32);
   const layoutOptions = {
     ...SPACING,
     "elk.padding": "[top=28,left=10,bottom=10,right=10]",
@@ -68,10 +68,10 @@ export function layOut(boxes: Box[], arrows: Arrow[]): Promise<ElkNode> {
       "elk.json.edgeCoords": "ROOT",
     },
     children: boxes.map(nodeOf),
-    edges: arrows.map(({ from, to, label }, n) => ({
+    edges: arrows.map(({ from, to, label, pointsBack }, n) => ({
       id: String(n),
-      sources: [from],
-      targets: [to],
+      sources: [pointsBack ? to : from],
+      targets: [pointsBack ? from : to],
       labels: label ? [{ text: label, width: widthOf(label, 10), height: 11 }] : [],
     })),
   });

@@ -81,7 +81,7 @@ on("stopped", follow);
 on("running", follow);
 on(
   "ended",
-  () => (status.textContent = report ? "The script has ended." : "Press F5. It measures for as long as it is open."),
+  () => (status.textContent = report ? "The script has ended." : "Debug a script. It is measured for as long as this is open."),
 );
 on("started", () => (isFinal = false));
 on("finalHealth", (body: Report) => {

@@ -22,7 +22,10 @@ function text(value: number): string {
 /** Values that span orders of magnitude get a logarithmic axis. */
 export function plot({ title, caption, runs, values, lows = [], highs = [], badRuns }: Curve, ...tools: Node[]): Node {
   const known = [...values, ...lows, ...highs].filter((each) => each !== null);
-  const [low, high] = [Math.min(...known), Math.max(...known)];
+  const [least, most] = [Math.min(...known), Math.max(...known)];
+  // Or else rounding would look like a trend.
+  const margin = Math.max(Math.abs(most) / 100 - (most - least), 0) / 2;
+  const [low, high] = [least - margin, most + margin];
   const isLogarithmic = low > 0 && high > 100 * low;
   const scaled = isLogarithmic ? Math.log : (value: number) => value / 2;
   const [first = 0, last = 0] = [runs[0], runs.at(-1)];
@@ -60,7 +63,7 @@ export function plot({ title, caption, runs, values, lows = [], highs = [], badR
     "figure",
     {},
     html("figcaption", {}, html("b", {}, title), readout, ...tools),
-    labels("heights", known.length ? [text(high), isLogarithmic ? "log" : "", text(low)] : []),
+    labels("heights", known.length ? (high > low ? [text(high), isLogarithmic ? "log" : "", text(low)] : ["", text(low), ""]) : []),
     picture,
     labels("runs", runs.length ? [`run ${String(first)}`, String(last)] : []),
   );

@@ -111,7 +111,7 @@ export class Grid {
   private readonly fetch = coalesced(async () => {
     const { down, across } = this;
     const [top, left] = [down.first, across.first];
-    const wanted = { top, left, rows: down.fitting + 1, columns: across.fitting + 1 };
+    const wanted = { top, left, rows: down.fitting, columns: across.fitting };
     const reply = this.element.clientHeight && this.shared.isShown && (await request<Window>("grid", wanted));
     if (reply && !isProblem(reply)) {
       const fitting = across.fitting;
