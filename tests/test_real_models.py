@@ -45,6 +45,14 @@ def test_fine_tuning_distilgpt2(debug, run_plain, write):
     slope = probabilities * (incoming - (incoming * probabilities).sum(axis=-1, keepdims=True))
     assert_allclose(d.array("out"), slope, atol=1e-7, rtol=1e-4)
 
+    graph = d.request("graphView", action="draw", frameId=d.frames[0]["id"])
+    [transformer] = [box for box in graph["boxes"] if box["label"] == "transformer"]
+    blocks = [box for box in transformer["children"] if box["label"].startswith("h.")]
+    assert [(box["label"], box["children"]) for box in blocks] == [(f"h.{n}", []) for n in range(6)]
+    labels = {(arrow["from"], arrow["to"]): arrow["label"] for arrow in graph["arrows"]}
+    assert labels[blocks[0]["id"], blocks[1]["id"]].endswith(",768]") and len(labels) < 60
+    assert [box["label"] for box in graph["boxes"] if "current" in box["marks"]] == ["gradients"]
+
     # The last step is watched from end to end as well.
     d.break_on_nodes({"name": "*", "condition": "False"})
     assert weights.startswith("weights ") and weights in d.finish()

@@ -77,6 +77,8 @@ class Pydevd:
         is_untraced = db.dont_trace_external_files
         db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
         db.clear_dont_trace_start_end_patterns_caches()
+        find_inbox = db.get_internal_queue_and_event
+        db.get_internal_queue_and_event = lambda thread: ((found := find_inbox(thread))[0], _Bell(*found))
 
     def is_attached(self) -> bool:
         return not self._db.pydb_disposed
@@ -356,6 +358,17 @@ class Pydevd:
     def attributes(self, value: object) -> list[tuple[str, object, str | None]]:
         """What debugpy shows of any object."""
         return pydevd_resolver.defaultResolver.get_contents_debug_adapter_protocol(value)  # type: ignore[no-any-return]
+
+
+class _Bell:
+    """A stopped thread takes one request for each ring, so of two that come together one would wait 0.2 s."""
+
+    def __init__(self, requests: Any, rung: threading.Event) -> None:
+        self._requests, self._rung, self.set, self.clear = requests, rung, rung.set, rung.clear
+
+    def wait(self, seconds: float) -> None:
+        if self._requests.empty():
+            self._rung.wait(seconds)
 
 
 class _Texts:
