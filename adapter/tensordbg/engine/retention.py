@@ -85,6 +85,11 @@ class Retention:
                 tensor.spilled = self._spill.add(elements)
 
 
+def can_copy(size: int, is_on_host: bool) -> bool:
+    """Whether so many bytes may be kept for each run, in case it has to be replayed."""
+    return size <= (4 << 30 if is_on_host else 512 << 20)
+
+
 def size_of(spec: Spec) -> int:
     shape: Any = spec.shape or ()
     return 0 if None in shape else int(math.prod(shape)) * _item_size(spec.dtype)

@@ -29,11 +29,6 @@ def replaying(
     seal(run)
 
 
-def can_copy(size: int, is_on_host: bool) -> bool:
-    """Whether so many bytes may be kept for each run, in case it has to be replayed."""
-    return size <= (4 << 30 if is_on_host else 512 << 20)
-
-
 def seal(run: Run) -> None:
     for execution in run.executions:
         execution.run = run

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 from tensordbg.engine.health.figures import Figures, figures_of, spread_of_number
 from tensordbg.engine.health.history import History, Sample
 from tensordbg.engine.health.pins import Pins
+from tensordbg.engine.retention import can_copy, size_of
 from tensordbg.engine.values import Values
 from tensordbg.tensors.device import Elements
 from tensordbg.tensors.lazy import np
@@ -96,6 +97,17 @@ class Health:
 
     def cannot_measure(self, why: str) -> None:
         self.notes += [why] * (why not in self.notes and len(self.notes) < 10)
+
+    def may_copy(self, weights: Sequence[object]) -> bool:
+        """Unless the user has asked for health itself, it must not be why memory runs out."""
+        if self._readers != {"recording"}:
+            return True
+        views = [self._values.view(each) for each in weights if self._values.is_tensor_type(type(each))]
+        if can_copy(2 * sum(size_of(each.spec) for each in views), not any(each.device for each in views)):
+            return True
+        self._engine.say_once("Training health is not recorded, for that would copy a large model.")
+        self.set_reader("recording", False)
+        return False
 
     def take(self, step: Step, is_whole: bool = True) -> None:
         """One that is not whole will come again. Until then its parameters show only if they are news."""

@@ -41,7 +41,8 @@ class Steps:
         ):
             return
         names = [jax.tree_util.keystr(path, simple=True, separator=".") or "weights" for path in paths]
-        names = [name.removesuffix(".value") for name in names]
+        # What Flax's NNX wraps them in.
+        names = [name.removeprefix("states.0.").removesuffix(".value") for name in names]
         title = getattr(function, "__name__", "loss")
         model = ((getattr(function, "__code__", title), *names), title)
         if isinstance(loss, core.Tracer):
@@ -87,7 +88,7 @@ class Steps:
             for old, new in zip(earlier.weights, step.weights, strict=True):
                 old.after = new.before if old.after is None else old.after
             self._health.take(earlier)
-        if is_due:
+        if is_due and self._health.may_copy([each.before for each in step.weights]):
             is_whole = all(each.after is not None for each in step.weights)
             self._health.take(step, is_whole)
             self._thread.open |= {} if is_whole else {step.model: step}

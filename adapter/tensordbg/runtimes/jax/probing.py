@@ -79,6 +79,8 @@ class Probes:
         marks = (marks for each in (closed.jaxpr, *inner) for marks in aliases.marked(each).values())
         if not any(alias.key in _objectives for each in marks for alias in each):
             return None
+        if not self._health.may_copy(arguments):
+            return None
         effects = (e for e in equations if e.effects and not ops.inner_jaxprs(e.params))
         if any(map(ops.calls_back, equations)) or any(
             e.primitive.name not in ops.DEBUG_EFFECTS for e in effects

@@ -125,6 +125,8 @@ class Steps:
         if any(not tensors.is_dense(each) for each in trained):
             self._health.cannot_measure("Parameters that are sharded, sparse or quantized are left out.")
         parameters = list(filter(tensors.is_dense, trained))
+        if not self._health.may_copy(parameters):
+            return
         step.weights = [
             (each, Weight(name, each.detach().clone(), gradient=_gradient(each)))
             for each, name in zip(parameters, self._names.of(parameters), strict=True)

@@ -13,8 +13,8 @@ import numpy as np
 from jax._src import array
 from jax._src.lib import _jax
 
-from tensordbg.engine.checking import replays
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.retention import can_copy
 
 _ARRAY = array.ArrayImpl
 
@@ -91,7 +91,7 @@ class Donations:
         with self._engine.looking():
             views = list(map(np.asarray, plain))
             size = sum([each.nbytes for each in views]) + sum(v.size * v.dtype.itemsize for v in others)
-            if not replays.can_copy(size, jax.default_backend() == "cpu"):
+            if not can_copy(size, jax.default_backend() == "cpu"):
                 return NO_COPIES
             copies = [*map(np.array, views), *(copies_of(others) if others else ())]
         return Copies(list(map(weakref.ref, plain + others)), copies)

@@ -10,10 +10,9 @@ from typing import Any
 from tensorflow.python.framework import dtypes, errors
 
 from tensordbg.checks.harm import GRADIENT, Harm
-from tensordbg.engine.checking import replays
 from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.retention import size_of
+from tensordbg.engine.retention import can_copy, size_of
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
 from tensordbg.graph.run import Tensor, Unreproduced
@@ -70,7 +69,7 @@ class Inspector:
             values = self._read_written(inputs)
         if values and self._keeps_old_values is None:
             size = sum(size_of(ops.spec_of(each)) for each in values)
-            self._keeps_old_values = replays.can_copy(size, all("CPU" in each.device for each in values))
+            self._keeps_old_values = can_copy(size, all("CPU" in each.device for each in values))
         return values if self._keeps_old_values is not False else None
 
     def after(

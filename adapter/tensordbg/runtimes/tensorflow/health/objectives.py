@@ -116,6 +116,8 @@ class _Noter:
     def _begin(
         self, given: Sequence[Any], variables: list[Any], slopes: Sequence[Any], loss: Any, scaled: Any
     ) -> None:
+        if not self._health.may_copy(variables):
+            return
         with self._engine.frameworks.inspecting():
             rows = zip(self._name(given, variables), variables, slopes, strict=True)
             weights = [Weight(name, each.read_value(), None, _stored(slope)) for name, each, slope in rows]

@@ -17,8 +17,12 @@ class GraphStep:
         self._objectives = objectives
         self._read = read
         self._before = self._weights()
+        if not engine.health.may_copy([weight for each in self._before for weight in each]):
+            self._objectives, self._before = (), []
 
     def finish(self, title: str, number: int, replay: Callable[[], Watch]) -> None:
+        if not self._objectives:
+            return
         health, after, watch = self._engine.health, self._weights(), None
         try:
             watch = replay()
