@@ -124,7 +124,7 @@ def test_a_preview_leaves_an_eager_pipeline_as_it_is(tf_session):
         def look_up(n):
             return table.lookup(n)
         dataset = tf.data.Dataset.range(12).cache().shuffle(12, seed=1).map(look_up).batch(3).prefetch(2)
-        noisy = dataset.map(lambda x: x + tf.random.uniform([3], 0, 99, tf.int64, seed=2)).repeat()
+        noisy = tf.data.Dataset.range(12).shuffle(12).batch(3).map(lambda x: x + tf.random.uniform([3], 0, 99, tf.int64, seed=2)).repeat()
         cache = os.path.join(tempfile.mkdtemp(), "cache")
         cached = tf.data.Dataset.range(4).batch(2).cache(cache)
         generated = tf.data.Dataset.from_generator(lambda: [print("read") or 1], tf.int32)
