@@ -13,7 +13,8 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link, link.mak
     for request in requests:
         seconds, *case = request.strip().split(";")
         start, count = time.perf_counter(), 0
-        step = steps.get(str(case)) or steps.setdefault(str(case), module.make(*case))
+        steps = steps if str(case) in steps else {str(case): module.make(*case)}
+        step = steps[str(case)]
         while not count or time.perf_counter() - start < float(seconds):
             step()
             count += 1

@@ -13,6 +13,9 @@ Kind = Literal["bool", "integer", "real", "complex", "other"]
 
 # Fits the processor's second-level cache as float64.
 CHUNK = 1 << 16
+# A larger float32 array has its mean and deviation in about the precision of its elements.
+_MOST_WIDENED = 1 << 20
+_QUICK_CHUNK, _ROW = 1 << 17, 1 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +69,7 @@ def may_be_nonfinite(array: Array) -> bool:
 def measure(array: Elements) -> Statistics:
     """Costs one pass over the array, which must not be of kind "other"."""
     with np.errstate(all="ignore"):
-        tallies = list(array.tallies() if isinstance(array, OnDevice) else map(_tally, _chunks(array)))
+        tallies = list(array.tallies() if isinstance(array, OnDevice) else _tallies(array))
         finite = [each for each in tallies if each.finite]
         mean, deviation = _pool(finite)
     nan, positive_inf, negative_inf, zeros = (sum(int(each[n]) for each in tallies) for n in range(4))
@@ -122,6 +125,32 @@ def _moduli(chunk: Array) -> Array:
 def _above(chunk: Array, low: float) -> Array:
     """Integers as floats, less `low`. Subtracting first keeps the differences of very large ones."""
     return (chunk.astype(np.uint64) - np.uint64(int(low) % 2**64)).astype(np.float64)
+
+
+def _tallies(array: Array) -> Iterator[Tally]:
+    if array.dtype != np.float32 or array.size <= _MOST_WIDENED or not array.flags.forc:
+        yield from map(_tally, _chunks(array))
+        return
+    flat = array.ravel("K")
+    for start in range(0, flat.size, _QUICK_CHUNK):
+        chunk = flat[start : start + _QUICK_CHUNK]
+        yield from [quick] if (quick := _quick_tally(chunk)) else map(_tally, _chunks(chunk))
+
+
+def _quick_tally(chunk: Array) -> Tally | None:
+    """Sums short rows in float32, and those sums in float64. None where that would lose digits."""
+    if chunk.size % _ROW:
+        return None
+    low, high = chunk.min().item(), chunk.max().item()
+    if not (1e-10 < max(-low, high) < 1e15 and low < high):
+        return None
+    rows = chunk.reshape(-1, _ROW)
+    mean = np.einsum("ij->i", rows).sum(dtype=np.float64) / chunk.size
+    variance = np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64) / chunk.size - mean**2
+    if variance < mean**2 / 8:
+        return None
+    zeros = int(np.count_nonzero(chunk == 0)) if low <= 0 <= high else 0
+    return Tally(0, 0, 0, zeros, chunk.size, low, high, 0, float(mean), math.sqrt(variance))
 
 
 def _tally(chunk: Array) -> Tally:

@@ -15,6 +15,16 @@ class Transformer(nn.Module):
         return x
 
 
+class GatedRnn(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        state, gate, change = x[:, 0], nn.Dense(192), nn.Dense(192)
+        for n in range(x.shape[1]):
+            both = jnp.concatenate([x[:, n], state], 1)
+            state += nn.sigmoid(gate(both)) * (nn.tanh(change(both)) - state)
+        return state
+
+
 def mlp():
     return nn.Sequential([layer for _ in range(3) for layer in (nn.Dense(256), nn.relu)]), (256, 256)
 
@@ -24,7 +34,12 @@ def cnn():
     return nn.Sequential([*layers, lambda x: x.mean((1, 2)), nn.Dense(10)]), (16, 32, 32, 3)
 
 
-MODELS = {"MLP": mlp, "CNN": cnn, "transformer": lambda: (Transformer(), (8, 32, 128))}
+MODELS = {
+    "gated RNN": lambda: (GatedRnn(), (64, 8, 192)),
+    "MLP": mlp,
+    "CNN": cnn,
+    "transformer": lambda: (Transformer(), (8, 32, 128)),
+}
 
 
 def own_checker():

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 v1 = tf.compat.v1
+HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
 tf.random.set_seed(0)
 
 
@@ -37,7 +38,22 @@ def transformer(x, weight):
     return x
 
 
-MODELS = {"MLP": (mlp, (256, 256)), "CNN": (cnn, (16, 32, 32, 3)), "transformer": (transformer, (8, 32, 128))}
+def gated_rnn(x, weight):
+    state = x[:, 0]
+    for given in tf.unstack(x, axis=1):
+        both = tf.concat([given, state], 1)
+        state += tf.sigmoid(both @ weight("gate", 384, 192)) * (
+            tf.tanh(both @ weight("change", 384, 192)) - state
+        )
+    return state
+
+
+MODELS = {
+    "gated RNN": (gated_rnn, (64, 8, 192)),
+    "MLP": (mlp, (256, 256)),
+    "CNN": (cnn, (16, 32, 32, 3)),
+    "transformer": (transformer, (8, 32, 128)),
+}
 
 
 def own_checker():
@@ -74,4 +90,4 @@ def make(mode, name, factor):
     x, adam = tf.constant(batch), keras.optimizers.Adam(1e-4)
     update(x)
     step = tf.function(update) if mode == "tf.function" else update
-    return lambda: step(x)
+    return lambda: (step(x), tf.test.experimental.sync_devices()) if HAS_GPU else step(x)
