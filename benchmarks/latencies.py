@@ -1,6 +1,5 @@
 """How long the user waits in the editor, measured over DAP."""
 
-import json
 import os
 import statistics
 import subprocess
@@ -93,11 +92,19 @@ def variables(python, framework):
     *_, header, make = SAMPLES[framework]
     lines = "".join(f"    t{n} = {make.format(1_342_177)}\n" for n in range(200))
     source = script(f"{header}\ndef f():\n{lines}    for _ in range(99):\n        print()\nf()")
-    sides = [stopped(python, source, "print", adapter=each) for each in (TENSORDBG, DEBUGPY)]
+    sides = [
+        stopped(python, source, "print", adapter=each, capabilities={"supportsInvalidatedEvent": True})
+        for each in (TENSORDBG, DEBUGPY)
+    ]
 
     def listing(d):
         d.go()
-        return seconds(lambda: d.scope("Locals")) * 1e3
+        taken = seconds(lambda: d.scope("Locals")) * 1e3
+        if d is sides[0]:
+            waits.append(taken + seconds(lambda: (d.event("invalidated"), d.scope("Locals"))) * 1e3)
+        return taken
+
+    waits = []
 
     ours, theirs = in_turns([lambda d=d: listing(d) for d in sides], 7)
     row(
@@ -105,7 +112,7 @@ def variables(python, framework):
         framework,
         ours,
         100,
-        f"debugpy {statistics.median(theirs):.0f} ms",
+        f"debugpy {statistics.median(theirs):.0f} ms; summaries at {statistics.median(waits):.0f} ms",
         " ms",
     )
     for d in sides:
@@ -181,17 +188,19 @@ def culprit(python):
 def memory(python, framework, cases):
     """With no allowance for the copy of the weights that a replay needs."""
     text = f"""
-import json, resource, sys
+import resource, sys
 from models.{framework}_models import make
 step = make(*sys.argv[1:])
 for _ in range(12):
     step()
-print(json.dumps(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
     for case in cases:
         peaks = []
         for runner in ("", "check"):
             words = [*command(python, runner), script(text).path, *map(str, case)]
             options = {"env": os.environ | {"PYTHONPATH": str(HERE)}, "cwd": FOLDER.name, "check": True}
-            peaks.append(json.loads(subprocess.run(words, stdout=subprocess.PIPE, **options).stdout) / 1024)
+            peaks.append(
+                int(subprocess.run(words, stdout=subprocess.PIPE, **options).stdout.split()[0]) / 1024
+            )
         row("peak memory", f"{case[0]}, {case[1]}", [peaks[1] / peaks[0]], 1.15, f"{peaks[0]:.0f} MB")

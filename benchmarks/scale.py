@@ -73,7 +73,10 @@ def graph_nodes(python, size):
 def runs(python, size):
     words = [*command(python, "check"), script(RUNS.format(size=size)).path]
     return [
-        *map(float, subprocess.run(words, stdout=subprocess.PIPE, cwd=FOLDER.name, check=True).stdout.split())
+        *map(
+            float,
+            subprocess.run(words, stdout=subprocess.PIPE, cwd=FOLDER.name, check=True).stdout.split()[:2],
+        )
     ]
 
 

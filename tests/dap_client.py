@@ -149,7 +149,7 @@ class Debugger(Client):
     def launch(self, script, *lines, nodes=(), filters=("uncaught", "nonfinite"), **configuration):
         """Sets the breakpoints and lets the script start."""
         self.script = script
-        self.capabilities = self.request("initialize", **CAPABILITIES)
+        self.capabilities = self.request("initialize", **CAPABILITIES | configuration.pop("capabilities", {}))
         target = {} if configuration.keys() & {"module", "recording"} else {"program": str(script.path)}
         defaults = {"python": self.python, "console": "internalConsole", "cwd": str(script.path.parent)}
         launch = self.send("launch", **target | defaults | configuration)

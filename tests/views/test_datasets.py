@@ -34,7 +34,7 @@ def cancelled(d, command):
     task = d.event("progressStart")["body"]
     assert task["cancellable"]
     d.request("cancel", progressId=task["progressId"])
-    with pytest.raises(Refused, match="Cancelled"):
+    with pytest.raises(Refused, match="Interrupted"):
         d.result(asked)
     return d.event("progressEnd")["body"]["progressId"] == task["progressId"]
 

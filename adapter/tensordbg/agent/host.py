@@ -53,6 +53,8 @@ class DebugpyHost:
         self.stops_on_uncaught = True
         self._guard = self.engine.guard("explaining Python stops")
         self.console = Console(self.engine)
+        # Called on a thread that leaves a stop.
+        self.on_leave: list[Callable[[], None]] = [self.console.leave]
 
     def pause(self) -> None:
         stop, upcoming = self.engine.thread.stop, self.engine.orders.thread.upcoming
@@ -123,7 +125,7 @@ class DebugpyHost:
             with self.engine.looking(), self.engine.observer.at_stop():
                 wait()
         finally:
-            self.console.leave()
+            self._leave()
             if error:
                 self.engine.thread.stop = None
             self.engine.visit_thread()
@@ -170,10 +172,14 @@ class DebugpyHost:
         self._announce(details, frame)
         with self.engine.looking(), self.engine.observer.at_stop():
             self._pydevd.pause(frame)
-        self.console.leave()
+        self._leave()
         if self._thread.wants_next_line:
             self._thread.wants_next_line = False
             self._pydevd.step_over(frame)
+
+    def _leave(self) -> None:
+        for listener in self.on_leave:
+            listener()
 
     def _announce(self, details: Json, frame: FrameType) -> None:
         """The adapter adds this to the `stopped` event that pydevd is about to send."""

@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any, Literal, Protocol, TypeVar
 
 import pydevd
+from _pydevd_bundle import pydevd_api, pydevd_constants, pydevd_extension_utils, pydevd_resolver, pydevd_xml
 from _pydevd_bundle import pydevd_comm_constants as codes
-from _pydevd_bundle import pydevd_constants, pydevd_extension_utils, pydevd_resolver, pydevd_xml
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
@@ -106,7 +106,9 @@ class Pydevd:
         def answer(_db: object, seq: int, call: Json) -> None:
             try:
                 body = {"value": handle(call)}
-            except (Exception, KeyboardInterrupt, SystemExit) as error:
+            except KeyboardInterrupt:
+                body = {"error": "Interrupted."}
+            except (Exception, SystemExit) as error:
                 body = {"error": f"{type(error).__name__}: {error}"}
             self._reply(seq, body)
 
@@ -355,6 +357,23 @@ class Pydevd:
         handler._type_to_resolver_cache.clear()
         handler._type_to_str_provider_cache.clear()
 
+    def around_listings(
+        self, around: Callable[[], contextlib.AbstractContextManager[None]], before_change: Callable[[], None]
+    ) -> None:
+        """Of variables, on the stopped thread."""
+        pydevd_api.internal_get_variable_json = _within(around, pydevd_api.internal_get_variable_json)
+
+        def changing() -> contextlib.AbstractContextManager[None]:
+            before_change()
+            return contextlib.nullcontext()
+
+        for name in ("internal_change_variable_json", "internal_set_expression_json"):
+            setattr(pydevd_api, name, _within(changing, getattr(pydevd_api, name)))
+
+    def later(self, work: Callable[[], None]) -> None:
+        """On this thread, after the requests that are waiting."""
+        self._db.post_method_as_internal_command(_current_thread_id(), lambda db: work())
+
     def attributes(self, value: object) -> list[tuple[str, object, str | None]]:
         """What debugpy shows of any object."""
         return pydevd_resolver.defaultResolver.get_contents_debug_adapter_protocol(value)  # type: ignore[no-any-return]
@@ -397,6 +416,14 @@ class _Children:
             return (lambda parent: expression) if is_whole else expression or None
 
         return [(name, child, spelling(text)) for name, child, text in self._presenter.rows(value)]
+
+
+def _within(context: Callable[[], Any], work: Callable[..., None]) -> Callable[..., None]:
+    def work_within(*args: Any) -> None:
+        with context():
+            work(*args)
+
+    return work_within
 
 
 def _current_thread_id() -> str:

@@ -1,5 +1,6 @@
 """Called once, before the script's first line. Imports neither NumPy nor a framework."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -16,10 +17,15 @@ from tensordbg.engine.recording.choice import Request
 from tensordbg.runtimes.loader import RuntimeLoader
 from tensordbg.store.files import STATE_FOLDER
 
+# The calls after which values may differ, and those that may take long and can be broken off anywhere.
+_CHANGING = frozenset({"command", "set_output", "resume"})
+_SLOW = frozenset({"command", "evaluate", "inline_values", "show_tensor", "tensor_view", "graph_view", "pin"})
 _started: list[tuple[DebugpyHost, Pydevd]] = []
 
 
-def start(workspace: str | None, command: list[str] | None, record: Request | None) -> None:
+def start(
+    workspace: str | None, command: list[str] | None, record: Request | None, can_invalidate: bool
+) -> None:
     """The command is the script and its arguments. With none, nothing goes into the source index."""
     pydevd = Pydevd(os.path.join(os.path.dirname(tensordbg.__file__), ""))
     launch = Launch(command[0], command[1:]) if command else None
@@ -27,16 +33,29 @@ def start(workspace: str | None, command: list[str] | None, record: Request | No
     engine, service = host.engine, Service(host, pydevd)
     panels = PanelService(host, pydevd, service)
 
+    variables = Variables(engine, pydevd)
+    host.on_leave.append(variables.deferred.forget)
+
     def handle(call: Json) -> object:
-        with engine.observer.index.answering():
-            method = call.pop("method")
-            return getattr(panels if hasattr(panels, method) else service, method)(**call)
+        name = call.pop("method")
+        method = getattr(panels if hasattr(panels, name) else service, name)
+        if name in _CHANGING or call.get("request", {}).get("context") == "repl":
+            variables.deferred.forget()
+        task = (
+            engine.tasks.running("Working")
+            if engine.thread.is_looking and name in _SLOW
+            else contextlib.nullcontext()
+        )
+        with engine.observer.index.answering(), task:
+            return method(**call)
 
     pydevd.serve("tensordbg", handle)
     pydevd.intercept_stops(host.around_python_stop)
     pydevd.mute_skipped_frames(lambda: engine.thread.step is not None)
     pydevd.intercept_breakpoints(host.gate.should_stop)
-    pydevd.present_with(Variables(engine, pydevd))
+    pydevd.present_with(variables)
+    if can_invalidate:
+        pydevd.around_listings(variables.deferred.listing, variables.deferred.forget)
     _started.append((host, pydevd))
     if record:
         engine.recorder.start(record)

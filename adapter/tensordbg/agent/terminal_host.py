@@ -83,7 +83,7 @@ class TerminalHost(PlainHost):
     def _interruptibly(self, work: Callable[[], Reply]) -> Reply:
         self._executing = threading.get_ident()
         try:
-            with self.engine.observer.index.answering():
+            with self.engine.observer.index.answering(), self.engine.tasks.running("Working"):
                 return work()
         finally:
             self._executing = None
@@ -99,8 +99,7 @@ class TerminalHost(PlainHost):
     def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
         if self._executing == threading.get_ident():
             raise KeyboardInterrupt
-        self.engine.tasks.cancel()
-        if self._is_paused or os.getpid() != self._process:
+        if os.getpid() != self._process or self.engine.tasks.cancel() or self._is_paused:
             return
         self.engine.orders.pending = None
         if self._is_interrupted:

@@ -1,20 +1,27 @@
 """How tensors appear among debugpy's variables."""
 
+import functools
 from collections.abc import Sequence
 
+from tensordbg.agent.deferring import Deferred
 from tensordbg.agent.pydevd_link import Pydevd
 from tensordbg.engine import datasets, presentation
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.presentation import Group, Row
 from tensordbg.engine.triggers import describe_error
 from tensordbg.engine.values import Values
-from tensordbg.tensors.text import copied_text
+from tensordbg.tensors.text import copied_text, summary
+from tensordbg.tensors.view import TensorView
+
+# Elements, whose summary is never worth waiting for.
+_FEW = 1 << 12
 
 
 class Variables:
     def __init__(self, engine: Engine, pydevd: Pydevd) -> None:
         self._engine = engine
         self._pydevd = pydevd
+        self.deferred = Deferred(pydevd)
 
     def handles(self, kind: type) -> bool:
         return presentation.is_presented(kind, self._values) or self._is_dataset(kind)
@@ -29,9 +36,14 @@ class Variables:
                 return datasets.summary(self._engine, value)
             if for_clipboard and values.is_tensor_type(type(value)):
                 return copied_text(values.view(value))
-            return presentation.describe(value, values)
+            if not values.is_tensor_type(type(value)):
+                return presentation.describe(value, values)
+            view = values.view(value)
+            if view.elements is None or view.elements.size < _FEW:
+                return summary(view)
+            return self.deferred.text(value, functools.partial(self._summarise, view), f"{view.spec} …")
         except Exception as error:
-            return f"<{type(value).__name__} that cannot be read: {describe_error(error)}>"
+            return _unreadable(type(value).__name__, error)
 
     def rows(self, value: object) -> Sequence[Row]:
         is_dataset = self._is_dataset(type(value))
@@ -41,6 +53,18 @@ class Variables:
             rows.append(Row("attributes", attributes))
         return rows
 
+    def _summarise(self, view: TensorView) -> str:
+        try:
+            with (
+                self._engine.observer.index.answering(),
+                self._engine.tasks.running(f"Summarising {view.spec}"),
+            ):
+                return summary(view)
+        except KeyboardInterrupt:
+            return f"{view.spec} not summarised: cancelled"
+        except Exception as error:
+            return _unreadable(str(view.spec), error)
+
     def _is_dataset(self, kind: type) -> bool:
         return self._engine.frameworks.of_dataset_type(kind) is not None
 
@@ -48,3 +72,7 @@ class Variables:
     def _values(self) -> Values:
         stop = self._engine.thread.stop
         return Values(self._engine.frameworks, stop.viewpoint if stop else None)
+
+
+def _unreadable(what: str, error: Exception) -> str:
+    return f"<{what} that cannot be read: {describe_error(error)}>"

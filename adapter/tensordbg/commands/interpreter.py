@@ -12,7 +12,6 @@ from tensordbg.commands.syntax import COMMANDS, PREFIX, CommandError, regex
 from tensordbg.engine.injection import CannotInject
 from tensordbg.engine.orders import FilterError
 from tensordbg.engine.ports import NoPreview
-from tensordbg.engine.tasks import Cancelled
 from tensordbg.engine.triggers import describe_error
 from tensordbg.store.recording_folder import BadRecording
 from tensordbg.tensors.text import counted, visible
@@ -45,7 +44,7 @@ class Interpreter:
         gc.disable()
         try:
             return Reply([[(visible(text), style) for text, style in each] for each in work()])
-        except (CommandError, CannotInject, FilterError, BadRecording, NoPreview, Cancelled) as error:
+        except (CommandError, CannotInject, FilterError, BadRecording, NoPreview) as error:
             message = str(error)
         except KeyboardInterrupt:
             message = "Interrupted."

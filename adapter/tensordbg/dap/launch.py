@@ -22,6 +22,7 @@ _CAPABILITIES = {
 
 
 async def initialize(session: Session, arguments: Json) -> Json:
+    session.can_invalidate = bool(arguments.get("supportsInvalidatedEvent"))
     session.shows_progress = bool(arguments.get("supportsProgressReporting"))
     theirs = await session.debugpy.request("initialize", arguments)
     checks = [
@@ -65,7 +66,11 @@ async def configuration_done(session: Session, arguments: Json) -> Json:
 async def load_agent(session: Session) -> None:
     command = _command(session.launch) if session.launch.get("index", True) else None
     code = loading.code_to_call(
-        "tensordbg.agent.start", session.launch.get("workspaceFolder"), command, session.record
+        "tensordbg.agent.start",
+        session.launch.get("workspaceFolder"),
+        command,
+        session.record,
+        session.can_invalidate,
     )
     try:
         await session.debugpy.request("evaluate", {"expression": f"exec({code!r}, {{}})"})

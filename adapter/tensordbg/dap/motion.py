@@ -31,7 +31,7 @@ async def move_unasked(session: Session, thread: int, motion: str) -> None:
 
 async def move(command: str, session: Session, arguments: Json, motion: str = "") -> Json:
     thread = arguments["threadId"]
-    if session.tasks:
+    if session.tasks and session.stops:
         await session.agent("cancel")
     if not session.is_at_node(thread):
         return await _move_in_python(command, session, arguments)

@@ -20,6 +20,7 @@ class Session:
     launch: Json = field(default_factory=dict)
     has_agent: bool = False
     shows_progress: bool = False
+    can_invalidate: bool = False
     # The ids of the slow work that is under way at a stop.
     tasks: set[str] = field(default_factory=set)
     record: tuple[str, str, list[str], int] | None = None

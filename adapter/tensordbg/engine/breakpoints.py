@@ -40,6 +40,9 @@ class Breakpoint:
 
     # Executions at which the condition held.
     hits: int = field(default=0, compare=False)
+    # In eager code: the most in any whole run so far, and those before this run.
+    hits_per_run: int = field(default=0, compare=False)
+    _hits_before: int | None = field(default=None, compare=False)
     matched: bool = field(default=False, compare=False)
     # Why it has not matched.
     remark: str = field(default="", compare=False)
@@ -62,9 +65,24 @@ class Breakpoint:
 
     def count_hit(self) -> bool:
         """Whether this hit is one to stop at."""
+        is_stop = self.stops_within(1)
         self.hits += 1
-        wanted = _HIT_COUNT.fullmatch(self.hit_condition)
-        return not wanted or _COMPARISONS[wanted[1]](self.hits, int(wanted[2]))
+        return is_stop
+
+    def end_eager_run(self) -> None:
+        if self._hits_before is not None:
+            self.hits_per_run = max(self.hits_per_run, self.hits - self._hits_before)
+        self._hits_before = self.hits
+
+    def stops_within(self, count: int) -> bool:
+        """Whether one of the next so many hits is."""
+        if not (wanted := _HIT_COUNT.fullmatch(self.hit_condition)):
+            return count > 0
+        number, first, last = int(wanted[2]), self.hits + 1, self.hits + count
+        multiple = last // (number or 1) * number
+        return any(
+            first <= n <= last and _COMPARISONS[wanted[1]](n, number) for n in (first, last, number, multiple)
+        )
 
 
 @dataclass(kw_only=True)

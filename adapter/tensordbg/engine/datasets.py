@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.ports import NoPreview, Preview, Stage
 from tensordbg.engine.presentation import Group, Row, Text
-from tensordbg.engine.tasks import Cancelled
 
 USUAL_COUNT, MOST_ELEMENTS = 5, 1000
 _MOST_STAGES = 200
 
 
 def preview(engine: Engine, dataset: object, count: int) -> Preview:
-    """Raises `NoPreview` or `Cancelled`."""
+    """Raises `NoPreview`, or KeyboardInterrupt if it is cancelled."""
     kind = type(dataset)
     if not (framework := engine.frameworks.of_dataset_type(kind)):
         if isinstance(dataset, Iterator):
@@ -24,8 +23,8 @@ def preview(engine: Engine, dataset: object, count: int) -> Preview:
         )
     if count > MOST_ELEMENTS:
         raise NoPreview(f"At most {MOST_ELEMENTS:,} elements can be previewed.")
-    with engine.looking(), engine.tasks.running("Reading the dataset") as go_on:
-        return framework.preview(dataset, count, go_on)
+    with engine.looking(), engine.tasks.running("Reading the dataset"):
+        return framework.preview(dataset, count)
 
 
 def summary(engine: Engine, dataset: object) -> str:
@@ -42,8 +41,8 @@ def rows(engine: Engine, dataset: object) -> list[Row]:
     def elements() -> list[Row]:
         try:
             found = preview(engine, dataset, USUAL_COUNT)
-        except (NoPreview, Cancelled) as problem:
-            return [Row("not read", Text(str(problem)))]
+        except (NoPreview, KeyboardInterrupt) as problem:
+            return [Row("not read", Text(str(problem) or "cancelled"))]
         notes = {
             "note": found.remark,
             "error": found.error,

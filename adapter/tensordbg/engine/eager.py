@@ -44,6 +44,8 @@ class EagerWatch(Watch):
         # For the nodes of a compiled function that runs eagerly, the places that are within it.
         self._graph_places: dict[Node, tuple[Place, ...]] = {}
         self._has_failed = False
+        # It has only the ops whose hits are being counted.
+        self.has_gaps = engine.gears.wants_op is not None
         self._tensors: dict[int, Tensor] = {}
         self._capture = Capture()
         self._results = Results(engine, self._stop_for_results)

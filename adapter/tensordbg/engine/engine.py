@@ -15,6 +15,7 @@ from tensordbg.engine.checking.checker import Checker
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
 from tensordbg.engine.frameworks import Frameworks
+from tensordbg.engine.gears import Gears
 from tensordbg.engine.health.monitor import Health
 from tensordbg.engine.indexing.observer import Observer
 from tensordbg.engine.indexing.writer import Launch
@@ -68,6 +69,7 @@ class Engine:
         self.lines = Lines(self.frameworks, self.positions)
         self.listings = Listings(state_folder)
         self.armed = Armed(host, self.rearm)
+        self.gears = Gears(self)
         self.stop_guard = self.guard("stopping at nodes")
         self.build_guard = self.guard("noting where nodes come from")
         self.post_mortem_guard = self.guard("finding the op that raised an error")
@@ -217,6 +219,8 @@ class Engine:
             self.recorder.count_run(number, is_over=False)
         if self.orders.pending or self.recorder.chooses_runs:
             self.rearm()
+        if self.armed.all:
+            self.stop_guard.call(self.gears.after_run, False)
         return number
 
     def before_run(self, describe: Describe | None = None) -> None:
@@ -244,11 +248,12 @@ class Engine:
         return (
             self.wants_every_node(self.last_run)
             or self.checks.by_node.needs(program)
-            or bool(self.armed.targets(program))
             or any(may_write(point.variable) for point in self.armed.by_data)
+            or self.gears.may_stop(program, self.last_run)
         )
 
     def watch(self, number: int, program: Program, details: Mapping[str, object]) -> Watch:
+        self.gears.watch_after_all(number)
         watch = Watch(self, Run(number, program.name, details), program)
         watch.call = self.observer.thread.compiled
         return watch
@@ -308,6 +313,8 @@ class Engine:
             return self.observer.sketch(self.last_run + 1)
         if thread.eager and thread.eager.run.count >= MOST_NODES:
             self.end_eager_run()
+        if thread.eager and thread.eager.has_gaps and not self.gears.wants_op:
+            self.drop_eager_run()
         if thread.eager is None:
             thread.eager = EagerWatch(self, self.last_run + 1)
         return thread.eager
@@ -333,6 +340,8 @@ class Engine:
             self.recorder.count_run(self.last_run, is_over=True)
         if self.orders.pending or self.recorder.chooses_runs:
             self.set_step(self.thread.step)
+        if self.armed.all:
+            self.stop_guard.call(self.gears.after_run, True)
         if watch:
             self.end_step(watch)
 
@@ -414,11 +423,9 @@ class Engine:
         is_recorded, is_next_recorded = map(self.recorder.wants, (self.last_run, self.last_run + 1))
         is_awaited = bool(self.armed.all or self.orders.pending) or is_recorded or is_next_recorded
         self.is_armed = is_on and (is_stepping or is_awaited)
+        wants_all = is_stepping or is_next_recorded or self.orders.is_due(self.last_run + 1)
         self.needs_eager_nodes = is_on and (
-            is_stepping
-            or is_next_recorded
-            or self.orders.is_due(self.last_run + 1)
-            or any(p.needs_eager_nodes for p in self.armed.all)
+            self.gears.review(wants_all or self.observer.is_awake) or wants_all
         )
         self.sees_eager_ops = self.needs_eager_nodes or self.observer.is_awake
         for listener in self.on_rearm:

@@ -162,8 +162,8 @@ class Framework(ABC):
     def stage(self, dataset: Any) -> Stage:
         raise NotImplementedError
 
-    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
-        """Its first elements, or an iterator's next. Calls `go_on` while it waits. Raises `NoPreview`."""
+    def preview(self, dataset: Any, count: int) -> Preview:
+        """Its first elements, or an iterator's next. It waits in short spells, so as to be interrupted."""
         raise NotImplementedError
 
     def is_symbolic(self, value: object) -> bool:

@@ -13,9 +13,10 @@ from tensordbg.engine.expressions import Context
 from tensordbg.engine.lineage import Viewpoint
 from tensordbg.engine.names import Names
 from tensordbg.engine.retention import KEEPING, Retention
+from tensordbg.engine.tasks import Task
 from tensordbg.engine.values import Values
 from tensordbg.graph.node import Node, Program
-from tensordbg.graph.run import Activation, Execution, Run, Tensor
+from tensordbg.graph.run import Activation, Execution, Run, Tensor, Unreproduced
 from tensordbg.graph.site import Place, is_expression
 from tensordbg.store.spill import Spill
 
@@ -39,6 +40,8 @@ class Watch:
         self.seconds: float | None = None
         # It repeats a run that is over, and stops nowhere.
         self.is_replay = False
+        # Of a replay that is under way.
+        self.task: Task | None = None
         # It has only a finding's culprit and path, of a run that was not watched.
         self.is_trail = False
         # Of a recorded run: it shows whenever a step comes to its culprit.
@@ -79,6 +82,8 @@ class Watch:
         """Call just after the node has run, before anything uses its result."""
         execution = self.record(node, activation, inputs, outputs, written)
         if self.is_replay:
+            if self.task and self.task.is_cancelled:
+                raise Unreproduced("its replay was cancelled")
             return
         if self.engine.checks.by_node.is_on:
             self.engine.checks.by_node.after_node(self, execution)

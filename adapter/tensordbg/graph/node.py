@@ -76,6 +76,8 @@ class Node:
     inputs: tuple[Edge, ...] = ()
     controls: tuple["Node", ...] = ()
     callees: tuple[Callee, ...] = ()
+    # How often it runs its callee, unless that depends on the values.
+    calls: int | None = None
     # Of an eager node that has run: nodes of different rounds may be the same node run again.
     round: object = None
     # For the checks, from its inputs' values: its outputs, with no effect; and the indices that it uses.
@@ -115,6 +117,10 @@ class Program:
     # Set by the engine: the breakpoints that stop at each node, and when that was worked out.
     targets: dict[Node, list[Any]] = field(default_factory=dict)
     targets_version: int = -1
+    # For those targets, how often a run hits each breakpoint.
+    hits: tuple[object, Any] = (None, None)
+    # Whether a run may pass over nodes of the outermost body, or repeat them.
+    has_dead_nodes: bool = False
     # The checks that have looked at a run of it.
     checked: frozenset[str] = frozenset()
     # Also set by the engine: for each call of it, where its nodes are in the source index.

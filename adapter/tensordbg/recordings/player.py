@@ -66,9 +66,8 @@ class Player:
         """Adds a pinned tensor's values in the runs that have it."""
         engine, entries = self._engine, self.contents.with_values()
         values = Values(engine.frameworks, None)
-        with engine.tasks.running(f"Reading {name}") as go_on:
+        with engine.tasks.running(f"Reading {name}"):
             for entry in entries[:: len(entries) // MOST_POINTS + 1]:
-                go_on()
                 with contextlib.suppress(BadRecording, NoValue, TypeError):
                     for tensor in [
                         t for each in entry.load().run.executions for t in each.outputs if t.name == name

@@ -18,9 +18,7 @@ from tensordbg.engine.triggers import describe_error
 _POLLING_SECONDS = 0.05
 
 
-def read_apart(
-    produce: Callable[[], Iterable[object]], go_on: Callable[[], None]
-) -> tuple[list[object], str]:
+def read_apart(produce: Callable[[], Iterable[object]]) -> tuple[list[object], str]:
     """What it yields, and the error that ended it."""
     if sys.platform == "win32":
         raise NoPreview(
@@ -39,7 +37,6 @@ def read_apart(
     sending.close()
     try:
         while True:
-            go_on()
             if receiving.poll(_POLLING_SECONDS):
                 is_item, content = pickle.loads(receiving.recv_bytes())
                 if not is_item:

@@ -15,7 +15,7 @@ Kind = Literal["bool", "integer", "real", "complex", "other"]
 CHUNK = 1 << 16
 # A larger float32 array has its mean and deviation in about the precision of its elements.
 _MOST_WIDENED = 1 << 20
-_QUICK_CHUNK, _ROW = 1 << 17, 1 << 10
+_QUICK_CHUNK, _ROW = 1 << 18, 1 << 10
 
 
 @dataclass(frozen=True, slots=True)

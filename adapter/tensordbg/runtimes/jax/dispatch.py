@@ -111,7 +111,8 @@ class _Dispatcher:
         if engine.needs_eager_nodes:
             given, returned = ([(ops.spec_of_value(v), v) for v in each] for each in (arguments, results))
             self.guard.call(engine.report_call, number, params["name"], params["name"], given, returned)
-        return results, function is not None or engine.needs_eager_nodes or is_training
+        is_awaited = engine.is_armed and bool(self.guard.call(lambda: self._function(params).program.targets))
+        return results, function is not None or engine.needs_eager_nodes or is_training or is_awaited
 
     def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
         function = self._function(params)

@@ -244,7 +244,10 @@ def _link(body: Body, edges: dict[Any, Edge]) -> Callee:
             bound = found[:own] + found[len(found) - len(inner.jaxpr.invars) + own :]
             pairs = zip(inner.jaxpr.invars, bound, strict=True)
             callees.append(_link(inner, {variable: edge for variable, edge in pairs if edge}))
-        node.callees = tuple(callees)
+        node.callees, primitive = tuple(callees), step.equation.primitive.name
+        node.calls = (
+            step.equation.params["length"] if primitive == "scan" else 1 if primitive in ops.CALLS else None
+        )
         for slot, variable in enumerate(step.equation.outvars):
             edges[variable] = Edge(node, step.shown.index(slot) if slot in step.shown else 0)
     results = [edges[each] for each in _variables(body.jaxpr.outvars) if each in edges]

@@ -144,11 +144,11 @@ class _Calls:
         if engine.wants_every_node(engine.last_run + 1) or engine.checks.by_node.is_on:
             return True
         running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
-        for point in engine.armed.by_line:
+        for point in filter(engine.gears.is_awake, engine.armed.by_line):
             line = (canonical(point.path), point.line)
             if line in function.lines or (point.is_node_only and line in running):
                 return True
-        for name in engine.armed.by_name:
+        for name in filter(engine.gears.is_awake, engine.armed.by_name):
             # The names of its nodes are known only by running them.
             is_elsewhere = name.wanted.startswith("optimizer/") and not function.has_optimizer
             if name.pattern in function.names if name.names_python_function else not is_elsewhere:

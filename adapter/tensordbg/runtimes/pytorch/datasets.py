@@ -1,7 +1,7 @@
 """A `Dataset` or a `DataLoader` is the script's own Python, with any state. So a fork reads it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def stage_of(source: Any) -> Stage:
     )
 
 
-def preview(source: Any, count: int, go_on: Callable[[], None]) -> Preview:
+def preview(source: Any, count: int) -> Preview:
     if isinstance(source, dataloader._MultiProcessingDataLoaderIter):
         raise NoPreview(
             "Its next batches are with its workers, and taking one is a side effect. Preview the DataLoader."
@@ -60,7 +60,7 @@ def preview(source: Any, count: int, go_on: Callable[[], None]) -> Preview:
         torch.set_num_threads(1)
         return map(_portable, itertools.islice(_elements(source), count))
 
-    elements, error = forking.read_apart(read, go_on)
+    elements, error = forking.read_apart(read)
     is_shuffled = isinstance(source, data.DataLoader) and not isinstance(
         source.sampler, data.SequentialSampler | dataloader._InfiniteConstantSampler
     )

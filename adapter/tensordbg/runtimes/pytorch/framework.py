@@ -93,8 +93,8 @@ class PyTorch(Framework):
     def stage(self, dataset: Any) -> Stage:
         return datasets.stage_of(dataset)
 
-    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
-        return datasets.preview(dataset, count, go_on)
+    def preview(self, dataset: Any, count: int) -> Preview:
+        return datasets.preview(dataset, count)
 
     def is_building(self) -> bool:
         return mode.state.is_in_graph

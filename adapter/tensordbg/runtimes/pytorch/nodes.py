@@ -61,6 +61,11 @@ class Nodes:
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         engine = self._engine
+        if (wants_op := engine.gears.wants_op) and not wants_op((op := ops.describe(function)).name):
+            mode.state.sequence = torch._C._autograd._get_sequence_nr()
+            if op.written or "training" in op.parameters:
+                return mode.run_unseen(function, args, kwargs)
+            return function(*args, **kwargs)
         begun = engine.needs_eager_nodes and engine.host.untraced(
             self._guard.call, self._begin, function, args, kwargs
         )

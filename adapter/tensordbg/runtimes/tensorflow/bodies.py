@@ -115,6 +115,7 @@ def link(steps: Iterable[Step], nodes: Mapping[str, Node]) -> None:
         step.node.inputs = tuple(Edge(nodes[name], slot) for name, slot in step.inputs)
         step.node.controls = tuple(nodes[name] for name in step.controls)
         step.node.callees = tuple(callee.as_callee for callee in step.callees)
+        step.node.calls = 1 if step.op in ops.CALLS else None
 
 
 def is_handle(dtype: Any) -> bool:

@@ -71,7 +71,8 @@ def install(engine: Engine) -> None:
         return watch.timed(functools.partial(path, *args)) if watch.run.is_profiled else path(*args)
 
     def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
-        begun = untraced(guard.call, begin, op, name)
+        wants_op = engine.gears.wants_op
+        begun = (not wants_op or wants_op(op)) and untraced(guard.call, begin, op, name)
         if not begun:
             return fast_path(ctx, op, name, *args)
         state = ctx._thread_local_data

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,8 @@ class TensorFlow(Framework):
     def stage(self, dataset: Any) -> Stage:
         return stages.stage_of(dataset)
 
-    def preview(self, dataset: Any, count: int, go_on: Callable[[], None]) -> Preview:
-        return preview.read(self._engine, dataset, count, go_on)
+    def preview(self, dataset: Any, count: int) -> Preview:
+        return preview.read(self._engine, dataset, count)
 
     def is_symbolic(self, value: object) -> bool:
         kind = type(value)

@@ -2,7 +2,7 @@
 
 import queue
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class _Copy(NamedTuple):
     feeds: dict[str, Any]
 
 
-def read(engine: Engine, source: Any, count: int, go_on: Callable[[], None]) -> Preview:
+def read(engine: Engine, source: Any, count: int) -> Preview:
     iterator = getattr(source, "_iterator", source) if isinstance(source, stages.ITERATORS) else None
     tensor = source._variant_tensor if iterator is None else iterator._iterator_resource
     is_symbolic = isinstance(tensor, tf_ops.SymbolicTensor)
@@ -53,7 +53,7 @@ def read(engine: Engine, source: Any, count: int, go_on: Callable[[], None]) -> 
             state = None if iterator is None else _position(tensor, session)
     except tf.errors.OpError as error:
         raise NoPreview(f"It cannot be copied: {_reason(error)}") from None
-    elements, failure = _run(engine, copy, dataset.element_spec, state, count, go_on)
+    elements, failure = _run(engine, copy, dataset.element_spec, state, count)
     with engine.frameworks.inspecting():
         return Preview(
             [nest.map_structure_up_to(dataset.element_spec, _as_tensor, each) for each in elements],
@@ -142,9 +142,7 @@ def _position(handle: Any, session: Any) -> bytes | None:
         return None
 
 
-def _run(
-    engine: Engine, copy: _Copy, spec: Any, state: bytes | None, count: int, go_on: Callable[[], None]
-) -> tuple[list[Any], str]:
+def _run(engine: Engine, copy: _Copy, spec: Any, state: bytes | None, count: int) -> tuple[list[Any], str]:
     with tf.Graph().as_default() as graph:
         v1.import_graph_def(copy.graph, name="")
         flat = {
@@ -187,7 +185,6 @@ def _run(
     engine.host.spawn(work)
     try:
         while True:
-            go_on()
             try:
                 return elements, endings.get(timeout=_POLLING_SECONDS)
             except queue.Empty:
