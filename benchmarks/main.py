@@ -22,7 +22,10 @@ parser.add_argument("--python", default=sys.executable, type=os.path.abspath, he
 parser.add_argument("--frameworks", nargs="+", choices=steps.MODES, default=list(steps.MODES))
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument(
-    "--cases", nargs="+", default=[], help="only the training steps with these words in their titles"
+    "--cases",
+    nargs="+",
+    default=[],
+    help="only the training steps with these words in their titles, and without ^WORD",
 )
 given = parser.parse_args()
 python, frameworks = given.python, given.frameworks

@@ -19,18 +19,22 @@ WAITING = {
     "a false condition on the run": {"condition": "run == 1000000000"},
     "a false condition on the value": {"condition": "out.max() > 1e30"},
 }
-ROUNDS, SECONDS = 9, 0.07
+ROUNDS, SECONDS = 7, 0.07
 
 
 def cases(framework, chosen):
     found = [(mode, *model) for mode in MODES[framework] for model in MODELS]
     found += [("PyTorch eager", "distilgpt2", 1)] * (framework == "pytorch")
-    return [case for case in found if all(word in title(case) for word in chosen)]
+    return [
+        case
+        for case in found
+        if all((word.lstrip("^") in title(case)) != word.startswith("^") for word in chosen)
+    ]
 
 
 def title(case):
     mode, model, factor = case
-    return f"{mode}, {model}{', large' * (factor > 1)}"
+    return f"{mode}, {model}{'' if factor == 1 else ', large'}"
 
 
 def timed(sides, case):

@@ -44,6 +44,10 @@ class CheckHost(PlainHost):
 
     log = say
 
+    def show_task(self, number: int, title: str | None) -> None:
+        if title:
+            self.say(f"{title}…")
+
     def conclude(self) -> None:
         if os.getpid() != self._process or not self._is_ending.acquire(blocking=False):
             return

@@ -17,9 +17,6 @@ class PlainHost:
     def pause_at_next_line(self) -> None:
         pass
 
-    def show_task(self, number: int, title: str | None) -> None:
-        pass
-
     def breakpoint_changed(self, point: Breakpoint) -> None:
         pass
 

@@ -173,6 +173,7 @@ class Moments:
             if path not in local
         }
         known = {path: value for path, value in found.items() if value is not UNKNOWN}
+        local.pop("__builtins__", None)
         frozen = snapshots.freeze(local | known, self._frameworks)
         if frame.f_locals is not frame.f_globals:
             return {name: value for name, value in frozen.items() if name in local or value is not UNKEPT}

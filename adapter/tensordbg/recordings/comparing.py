@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tensordbg.engine.breakpoints import NameBreakpoint
@@ -40,9 +40,14 @@ class Comparison:
 
 
 def compare(
-    a: Contents, b: Contents, tolerance: Tolerance, ignored: Sequence[str], runs: tuple[int, int] | None
+    a: Contents,
+    b: Contents,
+    tolerance: Tolerance,
+    ignored: Sequence[str],
+    runs: tuple[int, int] | None,
+    on_progress: Callable[[int, int], None],
 ) -> Comparison:
-    """It ends with the first difference."""
+    """It ends with the first difference. Progress is in runs: those that are done, of all."""
     pairs, comparison = [(a.entry(runs[0]), b.entry(runs[1]))] if runs else _paired(a, b), Comparison()
     globs = [NameBreakpoint(id=0, pattern=each) for each in ignored]
     for side, contents in enumerate(() if runs else (a, b)):
@@ -52,7 +57,8 @@ def compare(
             # Such as the ops that follow the last step. A run that both scripts made was only not chosen.
             if entry.number > max(other.health, default=math.inf):
                 comparison.lone_nodes[side].update(_by_name(entry.load().run.executions))
-    for ours, theirs in pairs:
+    for done, (ours, theirs) in enumerate(pairs):
+        on_progress(done, len(pairs))
         loaded = [each.load().run for each in (ours, theirs)]
         alignment = Alignment(*loaded)
         comparison.runs.add(ours.number)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rich.console import Console
+from rich.progress import Progress
+
 from tensordbg.engine.sources import own_line
 from tensordbg.engine.texts import line_of
 from tensordbg.graph.run import Execution
@@ -20,9 +23,18 @@ _MOST_LISTED = 12
 
 def diff(paths: Sequence[str], tolerance: Tolerance, ignored: list[str], runs: tuple[int, int] | None) -> int:
     """Returns the exit code."""
-    a, b = map(open_contents, paths)
+    (a, b), console = map(open_contents, paths), Console(stderr=True)
     try:
-        comparison = compare(a, b, tolerance, ignored, runs)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            bar = progress.add_task("Comparing runs")
+            comparison = compare(
+                a,
+                b,
+                tolerance,
+                ignored,
+                runs,
+                lambda done, total: progress.update(bar, completed=done, total=total),
+            )
     except LookupError as problem:
         raise CannotStart(problem) from None
     print_lines([*a.problems, *b.problems, *_verdict(comparison, paths), *_remarks(comparison, paths)])

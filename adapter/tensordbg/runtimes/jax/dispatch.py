@@ -111,8 +111,12 @@ class _Dispatcher:
         if engine.needs_eager_nodes:
             given, returned = ([(ops.spec_of_value(v), v) for v in each] for each in (arguments, results))
             self.guard.call(engine.report_call, number, params["name"], params["name"], given, returned)
-        is_awaited = engine.is_armed and bool(self.guard.call(lambda: self._function(params).program.targets))
+        is_awaited = engine.is_armed and bool(self.guard.call(self._is_awaited, params))
         return results, function is not None or engine.needs_eager_nodes or is_training or is_awaited
+
+    def _is_awaited(self, params: Params) -> bool:
+        targets = self._function(params).program.targets.values()
+        return any(self._engine.gears.is_awake(point) for each in targets for point, _ in each)
 
     def _function_to_step(self, params: Params, arguments: Sequence[Any]) -> Function | None:
         function = self._function(params)

@@ -152,8 +152,7 @@ class Interpreter:
         if self._is_shadow and equation.primitive.name in ops.DEBUG_EFFECTS:
             self._left_out.append((step, values))
             return []
-        is_jitted = equation.primitive.name == "jit" and not any(equation.params["donated_invars"])
-        is_simple = is_jitted or not ops.inner_jaxprs(equation.params)
+        is_simple = step.is_simple
         # These checks look only at a compiled function's results.
         with self._engine.looking(), jax.debug_nans(False), jax.debug_infs(False):
             if not is_simple and step.compiled is None:

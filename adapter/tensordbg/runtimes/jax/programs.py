@@ -43,6 +43,13 @@ class Step:
     def path(self) -> tuple[Call, ...]:
         return tuple(dict.fromkeys((*(self.caller.path if self.caller else ()), *self.calls)))
 
+    @functools.cached_property
+    def is_simple(self) -> bool:
+        """Whether binding it compiles nothing anew each time."""
+        params = self.equation.params
+        is_jitted = self.equation.primitive.name == "jit" and not any(params["donated_invars"])
+        return is_jitted or not ops.inner_jaxprs(params)
+
     def compute(self, values: Sequence[Any]) -> list[Any]:
         """What the script gets comes first."""
         results = ops.bind(self.equation, *values)
