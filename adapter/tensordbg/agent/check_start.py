@@ -46,7 +46,7 @@ class CheckHost(PlainHost):
 
     def show_task(self, number: int, title: str | None) -> None:
         if title:
-            self.say(f"{title}…")
+            self.engine.say_once(f"{title}…")
 
     def conclude(self) -> None:
         if os.getpid() != self._process or not self._is_ending.acquire(blocking=False):

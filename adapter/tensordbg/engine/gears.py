@@ -95,7 +95,8 @@ class Gears:
     def _outer_value(self, targets: Sequence[tuple[Node, Target]], name: str) -> object:
         """A name of the loop that runs the graph. Raises KeyError if the graph's code may mean another."""
         frame = self._engine.positions.innermost_user_frame(sys._getframe())
-        places = (place for node, _ in targets for place in node.origin.stack if place.role is Role.USER)
+        origins = (each for node, _ in targets for each in (node.origin, node.origin.forward) if each)
+        places = (place for origin in origins for place in origin.stack if place.role is Role.USER)
         if frame is None or any(_may_have_own(place, name, frame) for place in places):
             raise KeyError(name)
         return frame.f_locals[name] if name in frame.f_locals else frame.f_globals[name]
@@ -105,6 +106,11 @@ def _may_have_own(place: Place, name: str, caller: FrameType) -> bool:
     moment, statement = place.moment, statement_of(place.span)
     if not (moment and moment.invocation and statement):
         return True
+    scope = statement.scope
+    while scope.parent:
+        if name in scope.names:
+            return True
+        scope = scope.parent
     known = (statement.item_names, moment.invocation.local_names, moment.before, moment.assigned)
     module, is_in_function = moment.invocation.globals, caller.f_locals is not caller.f_globals
     is_callers = module is caller.f_globals and not (is_in_function and name in caller.f_locals)

@@ -97,4 +97,5 @@ def _opening_tests(condition: str) -> list[CodeType]:
         if not all(isinstance(each, _PLAIN_SYNTAX + _PLAIN_PARTS) for each in ast.walk(part)):
             break
         tests.append(compile(ast.Expression(part), "<condition>", "eval"))
-    return tests
+    # The condition `False` is how to have nodes watched and never stop.
+    return [each for each in tests if each.co_names]

@@ -1,5 +1,6 @@
 """Runs the script's own code in a copy of its process, where nothing that it changes in memory lasts."""
 
+import _thread
 import contextlib
 import os
 import pickle
@@ -7,6 +8,7 @@ import random
 import signal
 import stat
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing import Pipe
@@ -58,6 +60,7 @@ def _serve(produce: Callable[[], Iterable[object]], sending: Any, random_state: 
     try:
         # So that its own children can be ended with it.
         os.setpgid(0, 0)
+        _thread.start_new_thread(_end_with, (os.getppid(),))
         # Python seeds this one anew in a child.
         random.setstate(random_state)
         _detach_files(sending.fileno())
@@ -70,6 +73,12 @@ def _serve(produce: Callable[[], Iterable[object]], sending: Any, random_state: 
             sending.send_bytes(pickle.dumps((False, ending)))
         finally:
             os._exit(0)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_POLLING_SECONDS)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _detach_files(kept: int) -> None:

@@ -19,9 +19,7 @@ def replaying(
     run, watch.is_replay, watch.retention.budget = watch.run, True, KEEPING
     run.lists, run.is_profiled = None, False
     try:
-        with engine.tasks.running(
-            f"Replaying run {number} of {program.name}", is_at_stop=False
-        ) as watch.task:
+        with engine.tasks.running(f"Replaying {program.name}", is_at_stop=False) as watch.task:
             yield watch
     except Unreproduced:
         raise

@@ -84,6 +84,7 @@ class History:
     def __init__(self) -> None:
         self.parameters: dict[str, Series[Figures]] = {}
         self.curves: dict[str, Series[Spread]] = {}
+        self.changes = 0
 
     def add(self, sample: Sample) -> bool:
         """Whether any of it stays."""
@@ -98,4 +99,5 @@ class History:
                 table[name] = series
             while len(table) > _MOST_SERIES:
                 del table[next(iter(table))]
+        self.changes += bool(sample.parameters)
         return stays

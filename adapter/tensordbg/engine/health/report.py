@@ -1,5 +1,6 @@
 """The figures as text, for the prompt and the panel alike."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,6 +32,12 @@ class Row(NamedTuple):
 
 def rows(history: History) -> list[Row]:
     """Each parameter's latest figures."""
+    return _rows(history, history.changes)
+
+
+@functools.lru_cache(maxsize=1)
+def _rows(history: History, changes: int) -> list[Row]:
+    """The panel asks twice a second, and the flags read every point."""
     points = {name: series.points for name, series in list(history.parameters.items())}
     return [_row(name, *points[name][-1], flags) for name, flags in flags_of(points).items()]
 

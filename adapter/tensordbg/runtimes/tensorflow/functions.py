@@ -52,7 +52,7 @@ class _Function:
         bodies = [(_title(body.name), body.nodes()) for body in self.body.walk()]
         bodies[0][1][:0] = [n for n in self.body.arguments.values() if n.outputs[0].dtype != "resource"]
         program = self._engine.program(_title(self.body.name), bodies)
-        program.outermost = self.outermost
+        program.outermost, program.has_dead_nodes = self.outermost, not self.is_interpretable
         return program
 
     @functools.cached_property

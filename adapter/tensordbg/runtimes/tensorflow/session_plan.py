@@ -66,7 +66,9 @@ class SessionPlan:
         program = self._engine.program("Session.run", bodies)
         link(self.steps, {step.name: step.node for step in self.steps})
         program.outermost = [step.node for step in self.steps]
-        program.has_dead_nodes = any(step.op in ops.ROUTING for step in self.steps)
+        program.has_dead_nodes = any(
+            step.op in ops.ROUTING for steps in (self.steps, *(b.steps for b in called)) for step in steps
+        )
         return program
 
     @functools.cached_property
