@@ -51,5 +51,5 @@ def test_conditions_on_the_run_and_on_the_loop(runtime):
     # The loop has a `depth` too, which is past 1 by now.
     d.break_on_lines(runtime.result("call", "depth == 1 and step == 9"))
     d.go()
-    assert (d.text("depth"), d.text("step")) == ("1", "9")
+    assert d.array("$out[0]").item() == pytest.approx(sines(9, 2))
     d.finish()

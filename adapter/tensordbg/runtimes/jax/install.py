@@ -22,9 +22,6 @@ def install(engine: Engine) -> None:
     traceback_util.register_exclusion(own_folder)
     # A jitted function is C++, which calls this and does not return what this returns.
     engine.positions.hooks_under_c.add(traceback_util.api_boundary(install).__code__)
-    if engine.checks.is_on:
-        # The check waits for each result anyway, and handing a small op to another thread takes longer.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
     engine.frameworks.add(Jax(engine))
     for part in (calls, aliases, cotangents, dispatch, eager, errors, harms, health):
         part.install(engine)
