@@ -91,6 +91,8 @@ def dataset(window):
     window.variables.locator(".monaco-list-row", has_text=re.compile("^dataset")).click()
     window.variables.locator(".monaco-list-row", has_text="elements").click()
     expect(window.variables).to_contain_text("i64[1,4]")
+    # This covers the modules, whose values have the paths of the machine.
+    window.page.locator(".pane-header", has_text="Breakpoints").click(position={"x": 9, "y": 9})
     yield "dataset"
 
 
