@@ -124,8 +124,7 @@ def evaluate(prompt: Prompt, flags: Flags) -> Iterator[Line]:
 def _printed(
     prompt: Prompt, title: str, value: object, index: str, flags: Flags, remark: str = ""
 ) -> Iterator[Line]:
-    values = prompt.session.values
-    view = values.view(value) if values.is_tensor_type(type(value)) else view_of_array(np.asarray(value))
+    view = prompt.session.values.view_of_any(value)
     if view.elements is None:
         raise CommandError(f"{title} is {view.note}.")
     if view.parts:

@@ -124,8 +124,7 @@ def symbols(frozen: object) -> set[Symbol]:
 
 
 def holds_tensor(frozen: object) -> bool:
-    if type(frozen) is _Weak:
-        return frozen.is_tensor
-    if type(frozen) in _ATOMS or not is_container(frozen):
-        return isinstance(frozen, (Symbol, Compound, Tree))
-    return any(holds_tensor(leaf) for leaf in leaves(frozen) if not is_container(leaf))
+    return any(
+        isinstance(leaf, Symbol | Compound | Tree) or (isinstance(leaf, _Weak) and leaf.is_tensor)
+        for leaf in leaves(frozen)
+    )

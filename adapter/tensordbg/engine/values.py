@@ -62,6 +62,10 @@ class Values:
         framework = self.frameworks.of_type(type(value))
         return framework.view(value) if framework else view_of_array(value)  # type: ignore[arg-type]
 
+    def view_of_any(self, value: object) -> TensorView:
+        """Also for a number, or whatever else NumPy makes an array of."""
+        return self.view(value if self.is_tensor_type(type(value)) else np.asarray(value))
+
     def operand(self, value: object) -> object:
         """What an expression computes with in place of a graph's tensor."""
         value = self.resolve(value)

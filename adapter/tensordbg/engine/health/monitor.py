@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensordbg.engine.health.figures import Figures, figures_of, spread_of_number
 from tensordbg.engine.health.history import History, Sample
@@ -60,8 +60,7 @@ class Health:
         self.notes: list[str] = []
         # Called when a run has ended, and then with True at the script's end.
         self.on_run_end: list[Callable[[bool], None]] = []
-        # Called when it is switched on or off. A step that is under way then would be measured with gaps.
-        self.on_switch: list[Callable[[], None]] = []
+        self._threads = threading.local()
         self._saved, self._earned_until, self._is_resting = _MOST_SAVED, time.monotonic(), False
         self._models: dict[str, Hashable] = {}
         self._losses: dict[str, str] = {}
@@ -72,9 +71,15 @@ class Health:
         if is_reading != (reader in self._readers):
             self._readers ^= {reader}
             was_on, self.is_on = self.is_on, bool(self._readers) and not self.guard.broken
-            for listener in self.on_switch if self.is_on != was_on else ():
-                listener()
+            if self.is_on != was_on:
+                self._threads = threading.local()
             self.pins.arm()
+
+    def under_way(self, kind: Callable[[], T]) -> T:
+        """A runtime's notes on this thread's open steps. A switch drops them, or they would have gaps."""
+        notes: dict[Any, Any] = vars(self._threads).setdefault("notes", {})
+        found: T = notes.get(kind) or notes.setdefault(kind, kind())
+        return found
 
     def switch_off(self) -> None:
         self.guard.broken, self.is_on = True, False
@@ -155,11 +160,7 @@ class Health:
             self._engine.recorder.take_sample(self._unrecorded.popitem()[1])
 
     def _elements(self, value: object) -> "Elements | None":
-        if value is None:
-            return None
-        return self._values.view(
-            value if self._values.is_tensor_type(type(value)) else np.asarray(value)
-        ).elements
+        return None if value is None else self._values.view_of_any(value).elements
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:

@@ -17,7 +17,6 @@ from tensordbg.engine.triggers import describe_error
 from tensordbg.engine.values import NoValue, Values
 from tensordbg.graph.run import Tensor
 from tensordbg.tensors.device import Elements
-from tensordbg.tensors.lazy import np
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
@@ -131,7 +130,7 @@ def _node_output(value: object, context: Context) -> tuple[str, int] | None:
 
 
 def elements_of(value: object, values: Values) -> "Elements":
-    view = values.view(value if values.is_tensor_type(type(value)) else np.asarray(value))
+    view = values.view_of_any(value)
     if view.elements is None:
         raise NoValue(f"it is {view.note}")
     return view.elements

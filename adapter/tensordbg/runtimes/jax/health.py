@@ -1,7 +1,6 @@
 """Training steps for the health view. A step is a call of `grad`, and what becomes of its weights."""
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from tensordbg.runtimes.jax.probing import Objective
 from tensordbg.runtimes.patching import replaces
 
 
-class _Thread(threading.local):
+class _Thread:
     def __init__(self) -> None:
         # By model, the steps whose updated weights have not been seen yet.
         self.open: dict[object, Step] = {}
@@ -25,8 +24,6 @@ class Steps:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._health = engine.health
-        self._thread = _Thread()
-        self._health.on_switch.append(lambda: setattr(self, "_thread", _Thread()))
         self._probes = probing.Probes(engine)
         # By their names, whether jitted functions take a gradient.
         self._is_training: dict[str, bool] = {}
@@ -78,6 +75,10 @@ class Steps:
                 weight.after = updated.get(id(weight.before), weight.after)
             if all(weight.after is not None for weight in step.weights):
                 self._health.measure(self._health.take, self._thread.open.pop(model))
+
+    @property
+    def _thread(self) -> _Thread:
+        return self._health.under_way(_Thread)
 
     def _probe(self, probe: probing.Probe, arguments: Sequence[Any], number: int, is_due: bool) -> None:
         for step in probe(arguments, number):

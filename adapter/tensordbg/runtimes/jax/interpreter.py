@@ -152,12 +152,11 @@ class Interpreter:
         if self._is_shadow and equation.primitive.name in ops.DEBUG_EFFECTS:
             self._left_out.append((step, values))
             return []
-        is_simple = step.is_simple
         # These checks look only at a compiled function's results.
         with self._engine.looking(), jax.debug_nans(False), jax.debug_infs(False):
-            if not is_simple and step.compiled is None:
+            if not step.is_simple and step.compiled is None:
                 step.compiled = jax.jit(functools.partial(ops.bind, equation))
-            return ops.bind(equation, *values) if is_simple else step.compiled(*values)
+            return ops.bind(equation, *values) if step.is_simple else step.compiled(*values)
 
     def _run_bodies(self, step: Step, outer: Activation, inputs: list[Held]) -> list[Held]:
         name = step.equation.primitive.name

@@ -1,6 +1,5 @@
 """Training steps for health: an optimizer's, or a block without gradients that follows `backward`."""
 
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +27,7 @@ class _UnderWay:
     passes: int = 0
 
 
-class _Thread(threading.local):
+class _Thread:
     step: _UnderWay | None = None
     # The identity of what a loss scaler last gave, and its scale.
     scaled = (0, 1.0)
@@ -41,8 +40,6 @@ class Steps:
         self._engine = engine
         self._health = engine.health
         self._names = ParameterNames(engine)
-        self._thread = _Thread()
-        self._health.on_switch.append(lambda: setattr(self, "_thread", _Thread()))
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._health.on_run_end.append(self._end_run)
 
@@ -91,6 +88,10 @@ class Steps:
 
     def skip_step(self) -> None:
         self._thread.step = None
+
+    @property
+    def _thread(self) -> _Thread:
+        return self._health.under_way(_Thread)
 
     def _end_run(self, is_last: bool) -> None:
         if not self.optimizers and self._thread.step and self._thread.step.weights and not is_last:

@@ -217,7 +217,8 @@ def _follow_optimizers(
         while frame := frame.f_back:  # type: ignore[assignment]
             depth += frame.f_code is OPTIMIZER_STEP
         if depth == 1 and _C._current_autograd_node() is None:
-            steps.after_step()
+            if health.is_on:
+                steps.after_step()
             end_run(engine)
 
     def checked(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """Notes each gradient that is asked for. An eager one is measured at once, and one in a graph at its runs."""
 
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -73,7 +72,7 @@ class _Open(NamedTuple):
     variables: Sequence[Any]
 
 
-class _Thread(threading.local):
+class _Thread:
     def __init__(self) -> None:
         # By the identity of their first variable.
         self.open: dict[int, _Open] = {}
@@ -84,8 +83,6 @@ class _Noter:
         self._engine = engine
         self._health = engine.health
         self._names = ParameterNames(engine)
-        self._thread = _Thread()
-        self._health.on_switch.append(lambda: setattr(self, "_thread", _Thread()))
         self._health.on_run_end.append(self._end_run)
 
     def note(self, target: Any, sources: Any, gradients: Any) -> None:
@@ -112,6 +109,10 @@ class _Noter:
         ]:
             if isinstance(slope, tf_ops.SymbolicTensor):
                 records.origin_of(self._engine, slope.op).objective = objective
+
+    @property
+    def _thread(self) -> _Thread:
+        return self._health.under_way(_Thread)
 
     def _begin(
         self, given: Sequence[Any], variables: list[Any], slopes: Sequence[Any], loss: Any, scaled: Any
