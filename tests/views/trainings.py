@@ -145,6 +145,8 @@ def eager():
     return train(with_optax)
 
 jitted_step = jax.jit(with_optax)
+# A model may have no weights.
+assert jax.jit(lambda x: jax.grad(lambda weights: x.sum())({}))(X) == {}
 
 def jitted():
     return train(jitted_step)

@@ -30,7 +30,9 @@ class Steps:
 
     def after_gradient(self, function: Any, arguments: Any, loss: Any, gradients: Any) -> None:
         """Whether health is on or not, for a function is traced just once."""
-        paths, weights = zip(*jax.tree.leaves_with_path(arguments), strict=True)
+        if not (leaves := jax.tree.leaves_with_path(arguments)):
+            return
+        paths, weights = zip(*leaves, strict=True)
         slopes = jax.tree.leaves(gradients)
         # Within another transformation, it is not what is being trained.
         if any(
