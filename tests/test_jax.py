@@ -483,3 +483,42 @@ def test_arrays_sharded_over_several_devices(debug, run_plain, write):
     assert lines.count(script.line("doubled")) == lines.count(script.line("sum")) == 2
     assert "cannot stop at nodes that run in shard_map" in d.output
     assert all(line in d.output for line in run_plain(script).splitlines())
+
+
+def test_known_calls_return_to_the_fast_path_after_a_stop(d):
+    script = d.write_script(
+        HEADER,
+        """
+        import sys
+
+        def slow_calls(work):
+            names = []
+            sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name))
+            work()
+            sys.setprofile(None)
+            return names.count("cache_miss")
+
+        double, x = jax.jit(lambda x: x * 2), jnp.ones(3)
+        print(*[bool(slow_calls(lambda: double(jnp.sin(x)))) for _ in range(5)])
+        """,
+    )
+    d.start(script, nodes=["op:sin"]).stop()
+    d.clear_and_finish()
+    assert d.printed.split()[::4] == ["True", "False"]
+
+
+def test_a_long_replay_can_be_cancelled(d):
+    script = d.write_script(
+        HEADER,
+        """
+        spoil = jax.jit(lambda x: jnp.log(-lax.fori_loop(0, 10**6, lambda _, x: jnp.cos(x), x)))
+        result = spoil(1.0)
+        """,
+    )
+    d.start(script)
+    task = d.event("progressStart")["body"]
+    assert task["title"].startswith("Replaying")
+    d.request("cancel", progressId=task["progressId"])
+    assert d.stop()["line"] == script.line("result =")
+    assert "cancelled" in d.request("exceptionInfo", threadId=d.stopped["threadId"])["description"]
+    d.finish()

@@ -1,6 +1,11 @@
+import os
+import re
+import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
+import pexpect
 import pytest
 
 from dialects import DIALECTS
@@ -142,3 +147,11 @@ def test_a_function_that_returns_the_wrong_value(write, folder):
 def test_differences(a, b, expected):
     found = difference(np.asarray(a), np.asarray(b), Tolerance())
     assert found == (expected and (expected[0], pytest.approx(expected[1]), expected[2]))
+
+
+def test_a_terminal_sees_the_progress():
+    fixture = str(Path(__file__).parent / "version_1")
+    shown = pexpect.run(
+        f"{sys.executable} -m tensordbg diff . .", cwd=fixture, env=os.environ | {"TERM": "xterm"}
+    )
+    assert re.search(rb"Comparing runs.*\d%.*Same: compared", shown, re.DOTALL)

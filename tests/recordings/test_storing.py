@@ -137,7 +137,7 @@ ENDLESS = """
 
 
 def assert_whole(path):
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         runs = package.load(path).runs
         for run in runs:
             assert [(label, set(each.tolist())) for label, each in run] == [
@@ -249,10 +249,9 @@ def test_files_that_are_cut_off_give_their_whole_records(copy):
     assert [(label, each.tolist()) for label, each in left] == [
         (label, each.tolist()) for label, each in whole if "convert" not in label
     ] and len(left) == 5
-    assert [
-        "journal.jsonl is cut off" in str(caught[0].message),
-        "3.arrays is cut off" in str(caught[1].message),
-    ] == [True] * 2
+    # The garbage collector may add warnings, about what earlier tests left open.
+    journal_said, arrays_said = (str(each.message) for each in caught if each.category is UserWarning)
+    assert "journal.jsonl is cut off" in journal_said and "3.arrays is cut off" in arrays_said
     (copy / "runs" / "4.json").write_text('{"executions": [')
     ask = Opened(copy)
     assert "4.json is cut off or damaged" in ask.greeting and " in run 1\n" in ask.greeting

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import re
 import sys
 from collections.abc import Iterable
 from types import FrameType
@@ -29,6 +30,8 @@ _TRACES = [
 BIND, TRANSPOSE = core.Primitive.bind.__code__, ad.backward_pass3.__code__
 # Beneath these, JAX binds primitives of its own accord.
 _MACHINERY = frozenset(map(id, [*_TRACES, BIND, TRANSPOSE, core.eval_jaxpr.__code__]))
+# At every call of a layer, Flax traces each initializer for its shape, and throws that jaxpr away.
+_SHAPE_CHECK = re.compile(r"<lambda> at .*flax.core.scope\.py")
 
 
 def is_outside_jax(engine: Engine, frame: FrameType) -> bool:
@@ -47,6 +50,9 @@ def install(engine: Engine) -> None:
         trace = context.trace
         while trace is not None and type(trace) is not partial_eval.DynamicJaxprTrace:
             trace = getattr(trace, "parent_trace", None)
+        traced = trace and getattr(trace.frame.debug_info, "func_src_info", None)
+        if traced and not engine.is_armed and _SHAPE_CHECK.match(traced):
+            return bind(self, *args, **params)
         is_watched = engine.sees_eager_ops and context.trace is not core.eval_trace
         is_plain = not (trace or is_watched) or thread.is_looking
         call = None if is_plain else guard.call(_new_call, engine, self, params)

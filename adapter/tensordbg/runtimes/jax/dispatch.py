@@ -134,6 +134,8 @@ def install(engine: Engine) -> None:
     run_python, run_bound = pjit._run_python_pjit, pjit.jit_p.impl
     # By the identity of each function whose calls are runs: its name, and its jaxpr if it has just one.
     counted: dict[int, tuple[str, Callable[[], Any]]] = {}
+    # JAX remembers that a function had nothing for the fast path, until its cache is cleared.
+    kept_slow: set[int] = set()
 
     @replaces(pjit, "_run_python_pjit")
     def run_called(p: Any, args_flat: Any, fun: Any, args: Any, kwargs: Any) -> Any:
@@ -157,7 +159,11 @@ def install(engine: Engine) -> None:
         if checks.is_on and id(fun) in counted and any(p.params["donated_invars"]):
             is_wanted_again |= not checks.guard.call(dispatcher.inspector.donations.after_call, fun, flat)
         if outcomes and not is_wanted_again:
+            if id(fun) in kept_slow:
+                kept_slow.clear()
+                _jax.PjitFunctionCache.clear_all()
             return outcomes[0]
+        kept_slow.add(id(fun))
         # With no executable, JAX has nothing to put on the fast path.
         return (
             tree_util.tree_unflatten(p.out_tree, flat),
