@@ -116,15 +116,28 @@ def graph(window):
     yield "graph-opened"
 
 
+def native(window):
+    window.open("pool_pytorch.cc")
+    window.toggle_breakpoint("= window_max")
+    window.press("F5")
+    expect(window.stack.first).to_contain_text("pool_pytorch.cc")
+    window.command("View: Toggle Panel Visibility")
+    drag_side_bar(window)
+    window.page.locator(".pane-header", has_text="Watch").click(position={"x": 9, "y": 9})
+    expect(window.variables).to_contain_text("f32[4,6]")
+    yield "native"
+
+
 STAGES = {
     "samples/line_fit.py": line_fit,
     "samples/masked_pooling.py": finding,
     "samples/deep_sigmoids.py": views,
     "samples/text_pipeline.py": dataset,
+    "samples/native/pool_pytorch.py": native,
     "benchmarks/distilgpt2_step.py": graph,
 }
 # The docs have these. The others, and each in the light theme, are to look at.
-IN_DOCS = {"line-fit", "finding", "health", "tensor", "dataset", "graph"}
+IN_DOCS = {"line-fit", "finding", "health", "tensor", "dataset", "graph", "native"}
 
 for sample, stage in STAGES.items():
     if sys.argv[1:] and stage.__name__ not in sys.argv:
@@ -132,6 +145,8 @@ for sample, stage in STAGES.items():
     with tempfile.TemporaryDirectory() as home:
         samples = Path(home, "samples")
         samples.mkdir()
+        if stage is native:
+            shutil.copytree(Path(sample).parent, samples, dirs_exist_ok=True)
         editor = Editor(Path(home, "editor"))
         editor.install_with_tensordbg()
         with editor.open(Path(shutil.copy(sample, samples))) as window:

@@ -90,11 +90,19 @@ need_code_server() {
     PATH="$ROOT/.cache/code-server/bin:$PATH"
 }
 
-need_chromium() {
-    if has chromium || has chromium-browser || has google-chrome; then
-        return
-    fi
-    has apt-get && [ "$(id -u)" = 0 ] || fail "Needs Chromium. Install it, for example with: sudo apt install chromium"
+from_apt() {
+    has apt-get && [ "$(id -u)" = 0 ] || fail "Needs $1. Install it, for example with: sudo apt install $1"
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+}
+
+need_chromium() { has chromium || has chromium-browser || has google-chrome || from_apt chromium; }
+
+# Those from conda-forge go last on PATH, since they bring a gdb and a compiler of their own.
+need_native_tools() {
+    has g++ || from_apt g++
+    has gdb || from_apt gdb
+    PATH="$PATH:$ROOT/.cache/cuda-gdb/bin:$ROOT/.cache/nvcc/bin"
+    has cuda-gdb || from_conda .cache/cuda-gdb cuda-gdb=12.9 || fail "Needs cuda-gdb, from the CUDA Toolkit or conda-forge."
+    has nvcc || from_conda .cache/nvcc cuda-nvcc=12.9 || fail "Needs nvcc, from the CUDA Toolkit or conda-forge."
 }

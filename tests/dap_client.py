@@ -129,7 +129,10 @@ class Script:
 
     def line(self, marker):
         """Of `# @marker`, or else of the text."""
-        for wanted in (lambda text: text.endswith(f"# @{marker}"), lambda text: marker in text):
+        for wanted in (
+            lambda text: text.endswith((f"# @{marker}", f"// @{marker}")),
+            lambda text: marker in text,
+        ):
             if found := [number for number, text in enumerate(self.lines, 1) if wanted(text)]:
                 return found[0]
         raise KeyError(marker)
@@ -146,8 +149,10 @@ class Debugger(Client):
         self.python = str(python)
         self.script = self.stopped = self.frames = None
 
-    def launch(self, script, *lines, nodes=(), filters=("uncaught", "nonfinite"), **configuration):
-        """Sets the breakpoints and lets the script start."""
+    def launch(
+        self, script, *lines, nodes=(), native=None, filters=("uncaught", "nonfinite"), **configuration
+    ):
+        """Sets the breakpoints and lets the script start. `native` has lines for each other file."""
         self.script = script
         self.capabilities = self.request("initialize", **CAPABILITIES | configuration.pop("capabilities", {}))
         target = {} if configuration.keys() & {"module", "recording"} else {"program": str(script.path)}
@@ -158,6 +163,8 @@ class Debugger(Client):
         )
         if not any(message.get("request_seq") == launch for message in self.log):
             self.statuses = self.break_on_lines(*lines) + self.break_on_nodes(*nodes)
+            for file, markers in (native or {}).items():
+                self.statuses += self.break_on_lines(*markers, script=file)
             self.request("setExceptionBreakpoints", filters=list(filters))
             self.request("configurationDone")
         self.result(launch)
@@ -190,6 +197,13 @@ class Debugger(Client):
 
     def go(self, command="continue"):
         self.request(command, threadId=self.stopped["threadId"])
+        return self.stop()
+
+    def enter(self, label):
+        """Step Into Target."""
+        targets = self.request("stepInTargets", frameId=self.frames[0]["id"])["targets"]
+        [target] = [each for each in targets if each["label"].startswith(label)]
+        self.request("stepIn", threadId=self.stopped["threadId"], targetId=target["id"])
         return self.stop()
 
     def stops(self):

@@ -72,7 +72,7 @@ class Editor:
             with _browser_page() as page:
                 page.goto(f"{address}/?folder={quote(str(file.parent))}")
                 window = Window(page, self.home)
-                page.locator(".explorer-folders-view .monaco-list-row", has_text=file.name).dblclick()
+                window.open(file.name)
                 expect(page.locator(".view-line").first).to_be_visible()
                 window.wait_for_debuggers()
                 try:
@@ -120,6 +120,10 @@ class Window:
             finally:
                 self.press("Escape")
         raise AssertionError("VS Code has no debugger")
+
+    def open(self, name):
+        self.page.locator(".explorer-folders-view .monaco-list-row", has_text=name).dblclick()
+        expect(self.page.locator(".tab.active")).to_contain_text(name)
 
     def line(self, text):
         return self.page.locator(".editor-instance .view-line", has_text=re.compile(text.replace(" ", r"\s")))

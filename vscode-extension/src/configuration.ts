@@ -3,6 +3,19 @@ import * as vscode from "vscode";
 
 import type { Installation } from "./installation";
 
+let latestScript: vscode.TextDocument | undefined;
+
+/** F5 in a C++ file starts the Python file that was last looked at. */
+export function followScripts(): vscode.Disposable {
+  function note(editor?: vscode.TextEditor): void {
+    if (editor?.document.languageId === "python" && vscode.workspace.getWorkspaceFolder(editor.document.uri)) {
+      latestScript = editor.document;
+    }
+  }
+  note(vscode.window.activeTextEditor);
+  return vscode.window.onDidChangeActiveTextEditor(note);
+}
+
 export function configurationProvider(installation: Installation): vscode.DebugConfigurationProvider {
   return {
     async resolveDebugConfiguration(folder, given) {
@@ -43,11 +56,13 @@ function forFile(uri: vscode.Uri): vscode.DebugConfiguration {
 
 function forOpenFile(given: vscode.DebugConfiguration): vscode.DebugConfiguration | undefined {
   const document = (vscode.window.activeTextEditor ?? vscode.window.visibleTextEditors[0])?.document;
-  if (document?.languageId !== "python" || document.isUntitled) {
+  const isNative = ["c", "cpp", "cuda-cpp"].includes(document?.languageId ?? "");
+  const script = isNative ? latestScript : document;
+  if (script?.languageId !== "python" || script.isUntitled) {
     void vscode.window.showErrorMessage("Open the saved Python file that you want to debug, then press F5.");
     return undefined;
   }
-  return { ...given, ...forFile(document.uri) };
+  return { ...given, ...forFile(script.uri) };
 }
 
 async function selectedPython(folder: vscode.WorkspaceFolder | undefined): Promise<string | undefined> {

@@ -1,7 +1,7 @@
 import * as vscode from "vscode";
 
 import { addNodeBreakpoint, breakOnNode, toggleLines } from "./breakpoints";
-import { configurationProvider, debugFile, openRecording } from "./configuration";
+import { configurationProvider, debugFile, followScripts, openRecording } from "./configuration";
 import { keepConsoleFocused } from "./console";
 import { readInstallation } from "./installation";
 import { LanguageServer } from "./language";
@@ -27,6 +27,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.commands.registerCommand("tensordbg.breakOnNodes", toggleLines),
     vscode.commands.registerCommand("tensordbg.goToNode", goToNode.bind(undefined, server)),
     vscode.commands.registerCommand("tensordbg.listNodes", listNodes.bind(undefined, server)),
+    followScripts(),
     ...server.activate(),
     ...registerViews(server),
     ...registerPanels(context.extensionUri),

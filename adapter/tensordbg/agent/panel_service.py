@@ -46,7 +46,9 @@ class PanelService:
         def find() -> object:
             return self._pydevd.value(reference) if reference else context.evaluate(subject["expression"])
 
-        return self._panels.show(panel, context, str(reference or subject["expression"]), find, settings)
+        return self._panels.show(
+            panel, context.values, str(reference or subject["expression"]), find, settings
+        )
 
     def tensor_view(self, panel: int, action: str, arguments: Json, **where: int) -> Json:
         return self._panels.tensor(panel, action, arguments)

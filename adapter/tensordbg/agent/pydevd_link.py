@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -145,6 +146,19 @@ class Pydevd:
         return None
 
     # Files.
+
+    @property
+    def folder(self) -> str:
+        """Of all of debugpy."""
+        return str(Path(pydevd.__file__).parents[2])
+
+    def library_folders(self) -> list[str]:
+        """Those that `justMyCode` leaves out."""
+        return (
+            list(self._db._files_filtering._get_library_roots())
+            if self._db.get_use_libraries_filter()
+            else []
+        )
 
     def is_own_file(self, path: str) -> bool:
         return bool(self._db.get_file_type(PyDevdAPI._DummyFrame(path)) == self._db.PYDEV_FILE)

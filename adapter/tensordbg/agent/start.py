@@ -8,6 +8,7 @@ from pathlib import Path
 
 import tensordbg
 from tensordbg.agent.host import DebugpyHost
+from tensordbg.agent.native_service import NativeService
 from tensordbg.agent.panel_service import PanelService
 from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.agent.service import Service
@@ -32,13 +33,14 @@ def start(
     host = DebugpyHost(pydevd, Path(workspace or os.getcwd(), STATE_FOLDER), launch)
     engine, service = host.engine, Service(host, pydevd)
     panels = PanelService(host, pydevd, service)
+    services = (panels, NativeService(host, pydevd), service)
 
     variables = Variables(engine, pydevd)
     host.on_leave.append(variables.deferred.forget)
 
     def handle(call: Json) -> object:
         name = call.pop("method")
-        method = getattr(panels if hasattr(panels, name) else service, name)
+        method = next(getattr(each, name) for each in services if hasattr(each, name))
         if name in _CHANGING or call.get("request", {}).get("context") == "repl":
             variables.deferred.forget()
         task = (

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tensordbg.checks.settings import CHECKS
 from tensordbg.dap import launch
+from tensordbg.dap.native.kinds import is_source
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 from tensordbg.engine.listing import SUFFIX
@@ -74,6 +75,8 @@ async def set_exception_breakpoints(session: Session, arguments: Json) -> Json:
 async def breakpoint_locations(session: Session, arguments: Json) -> Json:
     """Where an inline breakpoint can go: a column for each operation that has one of its own."""
     path = arguments["source"].get("path") or ""
+    if is_source(path):
+        return {"breakpoints": [{"line": arguments["line"]}]}
     source, found = Source(path, read_text(path)), []
     last = min(arguments.get("endLine") or arguments["line"], len(source.lines))
     for line in range(arguments["line"], last + 1):

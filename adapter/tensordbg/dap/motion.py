@@ -6,7 +6,7 @@ from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
 
-_MOTIONS = {
+MOTIONS = {
     "continue": "continue",
     "stepIn": "into",
     "next": "over",
@@ -18,14 +18,16 @@ _MOTIONS = {
 
 def stopped_event(session: Session, body: Json) -> Json:
     details = session.stops.get(body.get("threadId", 0), {})
-    return body | {k: details[k] for k in ("reason", "description", "hitBreakpointIds") if k in details}
+    body = body | {k: details[k] for k in ("reason", "description", "hitBreakpointIds") if k in details}
+    hits = [session.aliases.get(each, each) for each in body.get("hitBreakpointIds", [])]
+    return body | ({"hitBreakpointIds": hits} if hits else {})
 
 
 async def move_unasked(session: Session, thread: int, motion: str) -> None:
     """For a command in the console. The editor does not expect the script to go on, so it is told first."""
     session.editor.event("continued", {"threadId": thread, "allThreadsContinued": True})
     session.editor.event("movedByCommand")
-    command = next((command for command, each in _MOTIONS.items() if each == motion), "continue")
+    command = next((command for command, each in MOTIONS.items() if each == motion), "continue")
     await move(command, session, {"threadId": thread}, motion)
 
 
@@ -35,10 +37,10 @@ async def move(command: str, session: Session, arguments: Json, motion: str = ""
         await session.agent("cancel")
     if not session.is_at_node(thread):
         return await _move_in_python(command, session, arguments)
-    details = await session.agent("resume", thread=thread, motion=motion or _MOTIONS[command])
+    details = await session.agent("resume", thread=thread, motion=motion or MOTIONS[command])
     session.node_frames.clear()
     if details is None:
-        session.stops.clear()
+        session.leave_stops()
         return await session.debugpy.request("continue", {"threadId": thread})
     session.stops[thread] |= details
     _stay_stopped(session, thread)
@@ -58,17 +60,16 @@ async def _move_in_python(command: str, session: Session, arguments: Json) -> Js
         )
     if command == "stepIn" and session.has_agent and not arguments.get("targetId"):
         await session.agent("step_into", thread=arguments["threadId"])
-    session.stops.clear()
-    session.node_frames.clear()
+    session.leave_stops()
     return await session.debugpy.request(command, arguments)
 
 
 def _stay_stopped(session: Session, thread: int) -> None:
-    body = stopped_event(session, {"threadId": thread, "allThreadsStopped": True})
+    body = session.python_stop = stopped_event(session, {"threadId": thread, "allThreadsStopped": True})
     session.follow_ups.append(("stopped", body))
 
 
 HANDLERS: dict[str, Handler] = {
     "goto": goto,
-    **{command: functools.partial(move, command) for command in _MOTIONS},
+    **{command: functools.partial(move, command) for command in MOTIONS},
 }

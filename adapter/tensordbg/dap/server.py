@@ -9,12 +9,16 @@ import subprocess
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from tensordbg.dap import annotations, breakpoints, evaluation, launch, motion, stack, views
+from tensordbg.dap.native import kinds
 from tensordbg.dap.peer import Peer, Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json, Malformed
+
+if TYPE_CHECKING:
+    from tensordbg.dap.native.routing import Routes
 
 _FAMILIES = (launch, breakpoints, stack, evaluation, motion, annotations, views)
 _HANDLERS: dict[str, Handler] = {
@@ -60,6 +64,7 @@ class _Router:
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_over = asyncio.Event()
         self._has_terminated = False
+        self._native: Routes | None = None
 
     async def run(self) -> None:
         session = self._session
@@ -68,6 +73,8 @@ class _Router:
         self._start(self._end_with_editor())
         self._start(self._end_with_debugpy())
         await self._is_over.wait()
+        if self._native:
+            await self._native.link.close()
 
     async def _end_with_editor(self) -> None:
         await self._session.editor.closed.wait()
@@ -110,6 +117,20 @@ class _Router:
     async def _handle(self, command: str, arguments: object) -> Json:
         if not isinstance(arguments, dict):
             raise Refusal(f'The "arguments" of the {command} request are not an object.')
+        program = kinds.executable(arguments) if command == "launch" else None
+        if not self._native and (program or kinds.is_native(command, arguments, self._session.launch)):
+            from tensordbg.dap.native.routing import Routes
+
+            self._native = Routes(self._session, self._handle_for_python)
+        if self._native:
+            return await (
+                self._native.launch_program(program, arguments)
+                if program
+                else self._native.handle(command, arguments)
+            )
+        return await self._handle_for_python(command, arguments)
+
+    async def _handle_for_python(self, command: str, arguments: Json) -> Json:
         if command in _HANDLERS:
             return await _HANDLERS[command](self._session, arguments)
         if command not in _FORWARDED:
@@ -142,6 +163,8 @@ class _Router:
 
     def _on_event(self, event: str, body: Json) -> None:
         session = self._session
+        if event in ("stopped", "continued") and self._native and self._native.link.frozen.is_set():
+            return self._native.link.held_events.append(lambda: self._on_event(event, body))
         match event:
             case "initialized":
                 return self._start(self._initialize())
@@ -155,7 +178,19 @@ class _Router:
                 if not session.shows_progress:
                     return None
             case "stopped":
-                body = motion.stopped_event(session, body)
+                body, taker, session.at_next_stop = (
+                    motion.stopped_event(session, body),
+                    session.at_next_stop,
+                    None,
+                )
+                return self._start(taker(body)) if taker else session.announce_stop(body)
+            case "breakpoint":
+                number = body["breakpoint"].get("id")
+                body["breakpoint"]["id"] = session.aliases.get(number, number)
+            case "thread":
+                (session.threads.add if body["reason"] == "started" else session.threads.discard)(
+                    body["threadId"]
+                )
             case "process":
                 session.process_id = body.get("systemProcessId")
             case "exited":

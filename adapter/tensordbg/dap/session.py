@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,14 @@ class Session:
     configuring: asyncio.Lock = field(default_factory=asyncio.Lock)
     # By thread, what the agent has said about its stop.
     stops: dict[int, Json] = field(default_factory=dict)
+    # The body of the `stopped` event, for as long as that stop lasts.
+    python_stop: Json | None = None
+    # Takes the next such event, in place of the editor.
+    at_next_stop: Callable[[Json], Coroutine[None, None, None]] | None = None
+    # debugpy's ids of the threads that are alive.
+    threads: set[int] = field(default_factory=set)
+    # By its own id, the one by which the editor knows a breakpoint that was set at a native stop.
+    aliases: dict[int, int] = field(default_factory=dict)
     # By our id, a frame's thread and its index among the agent's frames.
     node_frames: dict[int, tuple[int, int]] = field(default_factory=dict)
     new_id: Callable[[], int] = field(default_factory=lambda: itertools.count(_FIRST_ID).__next__)
@@ -48,6 +56,15 @@ class Session:
         """In the Debug Console, and as a notification, in which `[a](b)` would become a link."""
         plain = text.replace("](", "] (")
         self.editor.event("output", {"category": "important", "output": f"tensordbg: {plain}\n"})
+
+    def announce_stop(self, body: Json) -> None:
+        self.python_stop = body
+        self.editor.event("stopped", body)
+
+    def leave_stops(self) -> None:
+        self.python_stop = None
+        self.stops.clear()
+        self.node_frames.clear()
 
     def is_at_node(self, thread: int) -> bool:
         return bool(self.stops.get(thread, {}).get("isNode"))

@@ -1,9 +1,13 @@
 """The call stack: node frames on top of Python's."""
 
 import os
+import sys
 
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
+
+# The ids of our targets for Step Into.
+OWN_CODE, KERNEL = NATIVE_TARGETS = (1 << 30, (1 << 30) + 1)
 
 
 async def stack_trace(session: Session, arguments: Json) -> Json:
@@ -40,9 +44,21 @@ async def exception_info(session: Session, arguments: Json) -> Json:
 
 
 async def step_in_targets(session: Session, arguments: Json) -> Json:
-    if "frame" in session.locate(arguments["frameId"]):
-        return await session.debugpy.request("stepInTargets", arguments)
-    return {"targets": []}
+    where = session.locate(arguments["frameId"])
+    has_native = sys.platform == "linux" and session.has_agent and "recording" not in session.launch
+    if "frame" in where:
+        theirs = (await session.debugpy.request("stepInTargets", arguments))["targets"]
+        ours = [
+            {"id": OWN_CODE, "label": "Your native code"},
+            {"id": KERNEL, "label": "The native kernel of the first node"},
+        ]
+        return {"targets": theirs + ours * (has_native and not any(map(session.is_at_node, session.stops)))}
+    node = has_native and await session.agent("kernel_of_node", thread=where["thread"])
+    return {
+        "targets": [{"id": KERNEL, "label": f"The native kernel of {node['name']}, computed again"}]
+        if node
+        else []
+    }
 
 
 async def _node_frames(session: Session, thread: int) -> list[Json]:

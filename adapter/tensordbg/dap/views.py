@@ -17,9 +17,15 @@ async def tensor_view(session: Session, arguments: Json) -> Json:
         return await _ask(
             session, "show_tensor", panel=panel, subject=arguments["subject"], settings=given, **where
         )
-    if action not in _TENSOR_ACTIONS:
+    return await _ask(
+        session, "tensor_view", panel=panel, action=tensor_action(arguments), arguments=given, **where
+    )
+
+
+def tensor_action(arguments: Json) -> str:
+    if (action := arguments["action"]) not in _TENSOR_ACTIONS:
         raise Refusal(f"The tensor viewer has no action {action!r}.")
-    return await _ask(session, "tensor_view", panel=panel, action=action, arguments=given, **where)
+    return str(action)
 
 
 async def graph_view(session: Session, arguments: Json) -> Json:

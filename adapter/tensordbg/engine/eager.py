@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tensordbg.engine import naming
+from tensordbg.engine import board, naming
 from tensordbg.engine.armed import Target
 from tensordbg.engine.assignments import assignment_of
 from tensordbg.engine.breakpoints import LineBreakpoint
@@ -80,6 +80,9 @@ class EagerWatch(Watch):
             self.engine.stop_guard.call(self.settle)
         finally:
             self.activation = outer
+
+    def notice(self, node: Node) -> object:
+        return board.notice(node, self._repeats.next_for(node.name), self.run.number)
 
     def has_line_breakpoint(self, attempt: Attempt) -> bool:
         return bool(self._lines(attempt.node))

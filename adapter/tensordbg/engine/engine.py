@@ -11,6 +11,7 @@ from types import FrameType
 
 from tensordbg.engine import arguments
 from tensordbg.engine.armed import Armed, Target
+from tensordbg.engine.board import OWN, Board
 from tensordbg.engine.checking.checker import Checker
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
@@ -59,6 +60,7 @@ class Engine:
         self.host = host
         self.state_folder = state_folder
         self.thread = ThreadState()
+        self.board = Board()
         self.orders = Orders(self)
         self.frameworks = Frameworks()
         self.recorder = Recorder(self)
@@ -93,7 +95,7 @@ class Engine:
         self._said: set[str] = set()
 
     def guard(self, job: str) -> Guard:
-        return Guard(job, self.host.say)
+        return Guard(job, self.host.say, self.board)
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
@@ -116,6 +118,7 @@ class Engine:
     def switch_off(self) -> None:
         """For a forked child, which has our hooks but no debugger."""
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
+        self.board.is_on = False
         self.checks.switch_off()
         self.recorder.switch_off()
         self.health.switch_off()
@@ -125,7 +128,8 @@ class Engine:
     def looking(self) -> Iterator[None]:
         before, self.thread.is_looking = self.thread.is_looking, True
         try:
-            yield
+            with self.board.posting(OWN):
+                yield
         finally:
             self.thread.is_looking = before
 
@@ -243,10 +247,13 @@ class Engine:
             (step is not None and step.motion != "out") or self.orders.keeps(run) or self.recorder.wants(run)
         )
 
-    def needs_nodes(self, program: Program, may_write: Callable[[object], bool]) -> bool:
-        """The choice of gear: whether this run has to go node by node."""
+    def needs_nodes(
+        self, program: Program, may_write: Callable[[object], bool], is_shadow: bool = False
+    ) -> bool:
+        """The choice of gear: whether this run has to go node by node. A shadow runs each kernel twice."""
         return (
             self.wants_every_node(self.last_run)
+            or (self.board.shows_nodes and not is_shadow)
             or self.checks.by_node.needs(program)
             or any(may_write(point.variable) for point in self.armed.by_data)
             or self.gears.may_stop(program, self.last_run)
@@ -418,7 +425,12 @@ class Engine:
     def rearm(self) -> None:
         is_on, is_stepping = (
             not self.stop_guard.broken,
-            bool(self._stepping_threads or self._graphs_running or self.checks.by_node.is_on),
+            bool(
+                self._stepping_threads
+                or self._graphs_running
+                or self.checks.by_node.is_on
+                or self.board.shows_nodes
+            ),
         )
         is_recorded, is_next_recorded = map(self.recorder.wants, (self.last_run, self.last_run + 1))
         is_awaited = bool(self.armed.all or self.orders.pending) or is_recorded or is_next_recorded

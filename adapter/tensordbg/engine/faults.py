@@ -4,6 +4,8 @@ import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from tensordbg.engine.board import OWN, Board
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -13,9 +15,10 @@ class Unobservable(Exception):
 
 
 class Guard:
-    def __init__(self, job: str, say: Callable[[str], None]) -> None:
+    def __init__(self, job: str, say: Callable[[str], None], board: Board) -> None:
         self._job = job
         self._say = say
+        self._board = board
         self.broken = False
 
     def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -23,6 +26,9 @@ class Guard:
         if self.broken:
             return None
         try:
+            if self._board.is_on:
+                with self._board.posting(OWN):
+                    return work(*args, **kwargs)
             return work(*args, **kwargs)
         except Exception:
             self.broken = True

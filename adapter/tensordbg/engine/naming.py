@@ -31,10 +31,15 @@ class Repeats:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def unique(self, name: str) -> str:
-        candidate = name
+    def next_for(self, name: str) -> str:
+        candidate, count = name, self._counts[name]
         while self._counts[candidate]:
-            candidate = f"{name}_{self._counts[name]}"
-            self._counts[name] += 1
+            candidate, count = f"{name}_{count}", count + 1
+        return candidate
+
+    def unique(self, name: str) -> str:
+        candidate = self.next_for(name)
         self._counts[candidate] = 1
+        if candidate != name:
+            self._counts[name] = int(candidate.rpartition("_")[2]) + 1
         return candidate

@@ -111,6 +111,16 @@ class Preview:
     error: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Kernels:
+    """Where an op enters native code."""
+
+    # A pattern for the mangled names of functions that the framework exports.
+    symbols: str
+    # If those only call the kernel: its place among the virtual functions of their first argument.
+    virtual: int | None = None
+
+
 class Framework(ABC):
     """What a runtime tells the engine about the script's objects. No method may change them."""
 
@@ -183,6 +193,9 @@ class Framework(ABC):
 
     def variable(self, value: Any) -> object | None:
         """What `Execution.written` holds when this variable is written. None for other values."""
+        return None
+
+    def kernels(self, op: str) -> Kernels | None:
         return None
 
     def inspecting(self) -> AbstractContextManager[object]:

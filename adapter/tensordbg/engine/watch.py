@@ -6,7 +6,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
 from tensordbg.checks.finding import Finding
-from tensordbg.engine import triggers
+from tensordbg.engine import board, triggers
 from tensordbg.engine.armed import Target
 from tensordbg.engine.breakpoints import Breakpoint, LineBreakpoint
 from tensordbg.engine.expressions import Context
@@ -50,10 +50,19 @@ class Watch:
             self.retention.budget = KEEPING
         engine.orders.prepare(self)
 
+    def execute(self, node: Node, compute: Callable[[], T], wait: Callable[[T], object] = id) -> T:
+        """Runs the node that is reported next. `wait` is for a kernel that may go on after its call."""
+        if self.engine.board.shows_nodes and not self.is_replay:
+            with self.engine.board.posting(self.notice(node)):
+                return self.timed(compute, wait) if self.run.is_profiled else _finished(compute, wait)
+        return self.timed(compute, wait) if self.run.is_profiled else compute()
+
+    def notice(self, node: Node) -> object:
+        """Of a node that is about to run."""
+        return board.notice(node, node.name, self.run.number)
+
     def timed(self, compute: Callable[[], T], wait: Callable[[T], object] = id) -> T:
-        """In a profiled run, call this to run the node that is reported next."""
-        start = time.perf_counter()
-        wait(result := compute())
+        start, result = time.perf_counter(), _finished(compute, wait)
         self.seconds = time.perf_counter() - start
         return result
 
@@ -104,6 +113,7 @@ class Watch:
             self.engine.checks.by_node.is_on
             or self.engine.thread.step
             or self.run.is_profiled
+            or self.engine.board.shows_nodes
             or armed.by_data
             or armed.targets(self.program)
         )
@@ -174,6 +184,11 @@ class Watch:
 
     def _data_targets(self, execution: Execution) -> list[Target]:
         return [(p, None) for p in self.engine.armed.by_data if p.variable in execution.written]
+
+
+def _finished(compute: Callable[[], T], wait: Callable[[T], object]) -> T:
+    wait(result := compute())
+    return result
 
 
 def _stops_at_caller(point: Breakpoint, execution: Execution) -> bool:

@@ -47,7 +47,9 @@ class RuntimeLoader(importlib.abc.MetaPathFinder):
         ready = [entry for entry in self._waiting if entry[1] <= self._imported]
         self._waiting = [entry for entry in self._waiting if entry not in ready]
         for support, _, runtime in ready:
-            guard = Guard(f"debugging {support.title} graphs", self._engine.checks.cannot_watch)
+            guard = Guard(
+                f"debugging {support.title} graphs", self._engine.checks.cannot_watch, self._engine.board
+            )
             guard.call(self._install, support, runtime)
 
     def _install(self, support: Support, runtime: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from tensordbg.commands.prompt import Prompt
 from tensordbg.commands.syntax import CommandError
 from tensordbg.engine import snapshots
-from tensordbg.engine.expressions import Context
 from tensordbg.engine.snapshots import Missing
 from tensordbg.engine.triggers import describe_error
 from tensordbg.engine.values import Values
@@ -16,16 +15,14 @@ from tensordbg.views.graph import GraphView
 from tensordbg.views.tensor import TensorViewer
 
 
-class Panels:
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
+class Viewers:
+    def __init__(self) -> None:
         self._viewers: dict[int, TensorViewer] = {}
-        self._graph: GraphView | None = None
         self._stops = 0
 
     def leave(self) -> None:
         """Call when the script goes on, or the stop moves to another node."""
-        self._stops, self._graph = self._stops + 1, None
+        self._stops += 1
         for viewer in list(self._viewers.values()):
             viewer.release()
 
@@ -33,14 +30,25 @@ class Panels:
         self._viewers.pop(panel, None)
 
     def show(
-        self, panel: int, context: Context, subject: str, find: Callable[[], object], settings: Json
+        self, panel: int, values: Values, subject: str, find: Callable[[], object], settings: Json
     ) -> Json:
         viewer = self._viewers.setdefault(panel, TensorViewer())
         viewer.release()
-        return _answer(lambda: viewer.show(_view_of(find, context.values), subject, self._stops, **settings))
+        return _answer(lambda: viewer.show(_view_of(find, values), subject, self._stops, **settings))
 
     def tensor(self, panel: int, action: str, arguments: Json) -> Json:
         return _answer(lambda: getattr(self._viewers.get(panel) or TensorViewer(), action)(**arguments))
+
+
+class Panels(Viewers):
+    def __init__(self, prompt: Prompt) -> None:
+        super().__init__()
+        self._prompt = prompt
+        self._graph: GraphView | None = None
+
+    def leave(self) -> None:
+        super().leave()
+        self._graph = None
 
     def graph(self, action: str, hidden: list[str], arguments: Json) -> Json:
         if not (stop := self._prompt.session.stop):

@@ -28,7 +28,7 @@ _IGNORE = re.compile(r"#\s*tensordbg:\s*ignore\b")
 class Checker:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self.guard = Guard("the checks", self._say_fault)
+        self.guard = Guard("the checks", self._say_fault, engine.board)
         self.settings = Settings.choose(())
         # Whether `nonfinite` is. Hooks check this first.
         self.is_on = False

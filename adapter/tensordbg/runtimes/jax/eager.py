@@ -28,7 +28,7 @@ def call_as_node(
         )
         results = timed(begun[0], native, is_repeatable)
     else:
-        results = native()
+        results = begun[0].execute(begun[1].node, native, jax.block_until_ready) if begun else native()
     if begun:
         engine.host.untraced(guard.call, _finish, *begun, arguments, results)
     return results

@@ -43,7 +43,7 @@ class Function:
         def may_write(variable: object) -> bool:
             return self._writes and variable in map(ops.variable_of, (*arguments, *self.body.consts))
 
-        return self._engine.needs_nodes(self.program, may_write)
+        return self._engine.needs_nodes(self.program, may_write, self._is_shadowed)
 
     def watch(self, number: int, arguments: Sequence[Any]) -> Watch:
         return self._engine.watch(number, self.program, self.details(arguments))

@@ -141,7 +141,11 @@ class _Calls:
 
     def needs_nodes(self, function: _Function) -> bool:
         engine = self._engine
-        if engine.wants_every_node(engine.last_run + 1) or engine.checks.by_node.is_on:
+        if (
+            engine.wants_every_node(engine.last_run + 1)
+            or engine.checks.by_node.is_on
+            or engine.board.shows_nodes
+        ):
             return True
         running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
         for point in filter(engine.gears.is_awake, engine.armed.by_line):

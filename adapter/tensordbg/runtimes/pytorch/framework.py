@@ -11,7 +11,7 @@ import torch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.members import UNKNOWN
-from tensordbg.engine.ports import Framework, Model, Preview, Stage
+from tensordbg.engine.ports import Framework, Kernels, Model, Preview, Stage
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.pytorch import datasets, memory, mode, post_mortem, tensors
 from tensordbg.runtimes.pytorch.memory import Memory, Variable
@@ -86,6 +86,12 @@ class PyTorch(Framework):
             value.extra_repr() if not value._modules and not isinstance(value, _SEQUENCES + _MAPPINGS) else ""
         )
         return Model(value._get_name() + (settings and f"({settings})"), parts)
+
+    def kernels(self, op: str) -> Kernels:
+        name = re.escape(op.strip("_"))
+        return Kernels(
+            rf"_ZN2at6native\d+(structured_)?(ufunc_)?_?{name}_?(_(out|cpu|cuda|CPU|CUDA))*(4impl)?E\w*"
+        )
 
     def is_dataset_type(self, kind: type) -> bool:
         return datasets.is_dataset_type(kind)

@@ -21,6 +21,7 @@ from tensordbg.engine.origins import Capture, Mark
 from tensordbg.graph.node import Origin, Pass
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.pytorch import draws, memory, mode, ops, runs, tensors
+from tensordbg.runtimes.pytorch.checking.computing import Computation
 from tensordbg.runtimes.pytorch.gradients import Links
 from tensordbg.runtimes.pytorch.memory import Memory, Region
 from tensordbg.runtimes.pytorch.paths import Paths
@@ -83,7 +84,7 @@ class Nodes:
                 if draw
                 else functools.partial(op.call, function, args, kwargs)
             )
-            result = begun.watch.timed(call, _wait) if begun.watch.run.is_profiled else call()
+            result = begun.watch.execute(begun.attempt.node, call, _wait)
         except Exception as error:
             self._guard.call(self._fail, begun, error)
             raise
@@ -139,6 +140,8 @@ class Nodes:
         attempt.node.attributes = lambda: attributes
         self._links.note(attempt.node.origin, watch.run.number, runs.is_in_custom_function())
         with tensors.unseen():
+            if watch.keeps_values and op.is_repeatable:
+                attempt.node.compute = Computation(function, arguments)
             inputs = [self._input(watch, name, paths.weight(tensor), tensor) for name, tensor in given]
             written = op.written_tensors(arguments)
             for tensor in written:

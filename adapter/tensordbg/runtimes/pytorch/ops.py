@@ -28,6 +28,13 @@ class Op:
     # It writes by calling other ops, which count the writes for autograd, as a `foreach` op does.
     writes_through_others: bool = False
 
+    @property
+    def is_repeatable(self) -> bool:
+        """On copies of its inputs. A higher-order op has no parameters of its own."""
+        return bool(self.parameters) and not (
+            self.is_random or self.name.startswith(("_foreach", "_amp", "_fused"))
+        )
+
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         names = self.parameters or (f"input {n}" for n in range(len(args)))
         return dict(zip(names, args, strict=False)) | kwargs

@@ -19,7 +19,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import Failure
 from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.tensorflow import interpreter, ops
+from tensordbg.runtimes.tensorflow import interpreter, kernels, ops
 from tensordbg.runtimes.tensorflow.checking import gradients, lookups
 from tensordbg.runtimes.tensorflow.checking.eager import Inspector
 from tensordbg.tensors.view import view_of_array
@@ -57,6 +57,8 @@ def install(engine: Engine) -> None:
         named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
         node.attributes = functools.partial(_readable, node.op, named)
         node.lookups = lookups.of_op(node.op)
+        if watch.keeps_values:
+            node.compute = kernels.computation(node.op, attributes, inputs, len(outputs or ()))
         if attributes:
             # The tape hands this very tuple to the op's gradient function.
             watch.notes[id(attributes)] = (node.origin, attributes)
@@ -67,8 +69,8 @@ def install(engine: Engine) -> None:
         results = [Tensor("", ops.spec_of(output), output) for output in outputs or ()]
         watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
 
-    def run(watch: EagerWatch, path: Any, *args: Any) -> Any:
-        return watch.timed(functools.partial(path, *args)) if watch.run.is_profiled else path(*args)
+    def run(begun: tuple[EagerWatch, Attempt], path: Any, *args: Any) -> Any:
+        return begun[0].execute(begun[1].node, functools.partial(path, *args))
 
     def watched_fast_path(ctx: Any, op: str, name: object, *args: Any) -> Any:
         wants_op = engine.gears.wants_op
@@ -79,7 +81,7 @@ def install(engine: Engine) -> None:
         others = state.op_callbacks
         state.op_callbacks = [*others, callback]
         try:
-            result = run(begun[0], fast_path, ctx, op, name, *args)
+            result = run(begun, fast_path, ctx, op, name, *args)
         finally:
             state.op_callbacks = others
         seen, callback.latest = callback.latest, None
@@ -92,7 +94,7 @@ def install(engine: Engine) -> None:
         begun = untraced(guard.call, begin, op.decode() if isinstance(op, bytes) else op, name)
         if not begun:
             return slow_path(handle, device, op, inputs, attributes, count)
-        outputs = run(begun[0], slow_path, handle, device, op, inputs, attributes, count)
+        outputs = run(begun, slow_path, handle, device, op, inputs, attributes, count)
         untraced(guard.call, finish, *begun, inputs, attributes, outputs)
         return outputs
 

@@ -15,7 +15,7 @@ from tensorflow.python.framework import ops as tf_ops
 from tensorflow.python.util import nest
 
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.ports import Compound, Framework, Model, Preview, Stage
+from tensordbg.engine.ports import Compound, Framework, Kernels, Model, Preview, Stage
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.runtimes.tensorflow import ops, records, sessions
@@ -80,6 +80,10 @@ class TensorFlow(Framework):
 
     def model(self, value: Any) -> Model:
         return Model(type(value).__name__, public_parts(value, (tf.Module, tf.Variable)))
+
+    def kernels(self, op: str) -> Kernels:
+        # `OpKernel::Compute` comes after its two destructors.
+        return Kernels(r"_ZN10tensorflow\d+(ThreadPool|BaseGPU)Device7ComputeEPNS_8OpKernelE\w*", virtual=2)
 
     def is_dataset_type(self, kind: type) -> bool:
         return issubclass(kind, stages.KINDS)

@@ -63,9 +63,7 @@ class Interpreter:
         """None for a step that is left out."""
         try:
             values = [held.value for held in inputs]
-            if self.watch.run.is_profiled:
-                return self.watch.timed(functools.partial(self.compute, call, step, values))
-            return self.compute(call, step, values)
+            return self.watch.execute(step.node, functools.partial(self.compute, call, step, values))
         except errors.OpError as error:
             if step.name not in call.body.needed:
                 return None

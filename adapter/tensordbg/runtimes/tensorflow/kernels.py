@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorflow.core.framework import function_pb2
@@ -36,9 +36,16 @@ def execute(
         raise _to_exception(status) from None
 
 
-def compute(op: str, attributes: Any, types: Sequence[Any], count: int, values: Sequence[Any]) -> list[Any]:
-    """As `execute`, with arrays for some of the inputs."""
-    return execute(op, list(map(tf_ops.convert_to_tensor, values, types)), count, attributes)
+def computation(
+    op: str, attributes: Any, inputs: Sequence[Any], count: int
+) -> Callable[[Sequence[Any]], list[Any]] | None:
+    """As `execute`, with arrays for some of the inputs. None for an op that has effects."""
+    types = [each.dtype for each in inputs]
+
+    def compute(values: Sequence[Any]) -> list[Any]:
+        return execute(op, list(map(_as_tensor, values, types)), count, attributes)
+
+    return None if ops.definition(op).is_stateful else compute
 
 
 def compute_step(step: "Step", values: Sequence[Any]) -> list[Any]:
@@ -46,7 +53,13 @@ def compute_step(step: "Step", values: Sequence[Any]) -> list[Any]:
     types = [
         dtype.base_dtype for _, _, dtype in ops.argument_types(signature.input_arg, step.definition.attr)
     ]
-    return Kernel(step).run(list(map(tf_ops.convert_to_tensor, values, types)))
+    return Kernel(step).run(list(map(_as_tensor, values, types)))
+
+
+def _as_tensor(value: Any, dtype: Any) -> Any:
+    """On any other device, or on none, converting would run a kernel of its own."""
+    with context.device("CPU:0"):
+        return tf_ops.convert_to_tensor(value, dtype)
 
 
 def define(definition: Any, owner: object) -> str:

@@ -1,5 +1,6 @@
 """Following one run of a tapped copy: which call and iteration it is in, and what its nodes gave."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,12 +67,15 @@ class Progress:
     has_written: bool = False
     # When the last tap ended.
     clock: float = field(default_factory=time.perf_counter)
+    thread: int = field(default_factory=threading.get_native_id)
 
-    def take(self, action: Callable[[], object]) -> None:
+    def take(self, action: Callable[[], object], following: Step | None) -> None:
         """The executor's time from one tap to the next is that of the node between them."""
         if self.watch.run.is_profiled:
             self.watch.seconds = time.perf_counter() - self.clock if self.tensors else None
         self.relay.call(action)
+        if (board := self.watch.engine.board).shows_nodes and not self.watch.is_replay:
+            board.replace(self.thread, following and self.watch.notice(following.node))
         self.clock = time.perf_counter()
 
     def begin(self, scope: Scope) -> Activation:

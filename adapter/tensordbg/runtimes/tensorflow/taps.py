@@ -16,6 +16,7 @@ from tensorflow.core.framework import node_def_pb2
 from tensorflow.python.framework import dtypes, errors
 from tensorflow.python.ops import script_ops
 
+from tensordbg.engine.board import OWN
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.relay import Relay
@@ -83,7 +84,8 @@ class Taps:
             if self.root:
                 progress.begin(self.root)
             try:
-                return progress.relay.run(call)
+                with self._engine.board.posting(OWN if watch.is_replay else None):
+                    return progress.relay.run(call)
             except errors.OpError as error:
                 if failure := self._guard.call(progress.failure, ops.failed_node(error)[1], self._places):
                     failure.attach(error)
@@ -114,7 +116,9 @@ class Taps:
                     progress.report(node, activation, (), [tensor])
 
         needed = [step for step in body.steps if step.name in body.needed]
-        entry = self._tap("tensordbg/entry", list(read), list(read.values()), on_entry)
+        entry = self._tap(
+            "tensordbg/entry", list(read), list(read.values()), on_entry, _running_order(needed).get(None)
+        )
         nodes, last = self._tap_steps(own, needed, spelling, entry.name)
         del definition.node_def[:]
         definition.node_def.extend([entry, *nodes])
@@ -151,6 +155,7 @@ class Taps:
         inputs: Sequence[str],
         types: Sequence[Any],
         action: Callable[..., None],
+        following: Step | None,
         passed: Sequence[int] = (),
     ) -> Any:
         """It hands on the inputs at these positions, as the action has left them in its list."""
@@ -158,7 +163,7 @@ class Taps:
         def tap(*given: Any) -> list[Any]:
             values = list(given)
             if progress := self._progress:
-                progress.take(functools.partial(self._guard.call, action, progress, values))
+                progress.take(functools.partial(self._guard.call, action, progress, values), following)
             return [values[position] for position in passed]
 
         return self.callback(name, inputs, types, [types[position] for position in passed], tap)
@@ -172,6 +177,7 @@ class Taps:
         last: dict[tuple[str, ...], str] = {(): first} if first else {}
         nodes = []
         has_dead_values = any(step.op in ops.SWITCHES for step in steps)
+        following = _running_order(steps)
         for step in steps:
             if step.loops not in scopes:
                 token = (body.token, step.loops)
@@ -188,7 +194,12 @@ class Taps:
             if step.op not in ops.ROUTING:
                 loops = step.output_loops
                 added = self._observe(
-                    step, body, scopes[loops], spelling, is_head=bool(loops) and loops not in last
+                    step,
+                    following.get(step),
+                    body,
+                    scopes[loops],
+                    spelling,
+                    is_head=bool(loops) and loops not in last,
                 )
                 added[-1].input.extend([f"^{last[loops]}"] if loops in last else [])
                 added += _alive_after(added[-1].name, spelling) if has_dead_values else []
@@ -217,7 +228,9 @@ class Taps:
                 names.append(self.tap_function(callee, inner, loop if index == 0 else None))
             redirect(step, copy, names)
 
-    def _observe(self, step: Step, body: Scope, scope: Scope, spelling: Spelling, is_head: bool) -> list[Any]:
+    def _observe(
+        self, step: Step, following: Step | None, body: Scope, scope: Scope, spelling: Spelling, is_head: bool
+    ) -> list[Any]:
         """The step's tap, after any node that the tap needs."""
         name = spelling.node(f"{step.name}/tensordbg_tap")
         slots = [
@@ -261,7 +274,13 @@ class Taps:
                 if outputs[slots[position]].is_injected:
                     values[position] = outputs[slots[position]].value
 
-        return [*before, self._tap(name, inputs or [after_step], types, on_outputs, passed)]
+        return [*before, self._tap(name, inputs or [after_step], types, on_outputs, following, passed)]
+
+
+def _running_order(steps: Sequence[Step]) -> dict[Step | None, Step]:
+    """The step that follows each, unless that depends on values."""
+    is_fixed = not any(step.op in ops.SWITCHES for step in steps)
+    return dict(zip([None, *steps], steps, strict=False)) if is_fixed else {}
 
 
 class _FunctionSpelling:

@@ -75,6 +75,7 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
         torch.strided,
     )
     guarded, known, is_recorded = checks.guard.call, dict[str, _Facts](), recorder.ledger.has_any
+    board = engine.board
 
     def kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
         facts = known.get(name) or known.setdefault(name, _learn(name))
@@ -103,7 +104,9 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
                     if each is None or (type(each) is plain and each.dtype not in SUMS):
                         continue
                     if (
-                        type(each) is not plain
+                        # Only under the guard does a native breakpoint know the sum for ours.
+                        board.is_on
+                        or type(each) is not plain
                         or not each.is_cpu
                         or each.layout is not strided
                         or each.is_nested

@@ -184,8 +184,7 @@ class Recorder:
                 else self.slot(each)
                 for each in given
             ]
-            is_repeatable = not (op.is_random or op.name.startswith(("_foreach", "_amp", "_fused")))
-            compute = Computation(function, arguments) if is_repeatable else None
+            compute = Computation(function, arguments) if op.is_repeatable else None
             described = Op(op.name, pass_, scope, "", forward, attributes, compute, within=replayed.places)
             execution = self.trail.record(described, inputs, [Slot("", each) for each in made])
             note = self.notes.of_number(self.notes.number - 1)

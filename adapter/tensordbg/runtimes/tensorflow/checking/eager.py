@@ -1,7 +1,6 @@
 """Looks at the outputs of each eager op, and at the places in eager code where NaN or Inf does harm."""
 
 import collections
-import functools
 import itertools
 import re
 import sys
@@ -141,12 +140,7 @@ class Inspector:
         if op.startswith("ResourceGather"):
             whole = interpreter.read_variable(inputs[0], outputs[0]._datatype_enum())
             slots[0] = Slot(probes.name_of(inputs[0]), whole, inputs[0])
-        signature, count = ops.definition(op), len(outputs)
-        compute = (
-            None
-            if signature.is_stateful
-            else functools.partial(kernels.compute, op, attributes, [v.dtype for v in inputs], count)
-        )
+        compute = kernels.computation(op, attributes, inputs, len(outputs))
         described = Op(
             op, self._engine.thread.pass_, forward=self._forward(), compute=compute, is_source=is_source
         )

@@ -1,0 +1,1 @@
+"""The link to gdb. It runs in the adapter's process, on Linux."""
