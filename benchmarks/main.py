@@ -6,6 +6,7 @@ import sys
 
 import keeping
 import latencies
+import native
 import scale
 import steps
 from table import HEADING
@@ -15,7 +16,7 @@ LARGEST = {
     "jax": [("jax.jit, donating", "transformer", 8)],
     "tensorflow": [("tf.function", "transformer", 8)],
 }
-PARTS = ["check", "F5", "breakpoints", "editor", "memory", "keeping", "scale"]
+PARTS = ["check", "F5", "breakpoints", "editor", "memory", "keeping", "scale", "native"]
 
 parser = argparse.ArgumentParser("scripts/bench")
 parser.add_argument("--python", default=sys.executable, type=os.path.abspath, help="the models' interpreter")
@@ -47,3 +48,5 @@ if "keeping" in given.parts and "tensorflow" in frameworks:
     keeping.measure(python)
 if "scale" in given.parts:
     scale.measure(python, frameworks)
+if "native" in given.parts and "pytorch" in frameworks:
+    native.measure(python)

@@ -11,6 +11,8 @@ from dap_client import Debugger, Script
 SERVER = Path(__file__).parent / "serve.py"
 # Otherwise glibc returns pages between steps in some processes and not in others.
 ENVIRONMENT = os.environ | {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+# The idle threads of conda's OpenMP would spin through the next side's turn.
+ENVIRONMENT |= {"KMP_BLOCKTIME": "1"}
 # So that several can share a GPU.
 ENVIRONMENT |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 DEBUGPY, TENSORDBG = ["debugpy.adapter"], ["tensordbg", "dap"]

@@ -1,6 +1,7 @@
 """Explains the set-up: what was found, and how to mend what is wrong."""
 
 import importlib.metadata
+import shutil
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,9 @@ def examine(python: str | None) -> Iterator[Finding]:
         yield from _interpreter(interpreter.locate(python or interpreter.default()))
     except interpreter.Unusable as problem:
         yield Finding(False, str(problem))
+    if sys.platform == "linux":
+        found = ", ".join(filter(None, map(shutil.which, ("gdb", "cuda-gdb"))))
+        yield Finding(True, f"Native code: {found or 'no gdb on PATH, which only C++ breakpoints need'}.")
     editors = editor.installed_editors()
     if not editors:
         yield Finding(False, f"No editor on PATH: looked for {', '.join(editor.EDITORS)}.")

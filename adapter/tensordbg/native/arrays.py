@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import mmap
 import re
 
 from tensordbg.graph.run import Tensor
@@ -127,7 +128,7 @@ async def _tensor(target: Target, name: str, layout: Layout) -> Tensor:
     return Tensor(name, spec, np.ndarray(layout.shape, flat.dtype, flat, strides=strides))
 
 
-async def _read(target: Target, address: int, size: int, is_on_device: bool) -> bytes | bytearray:
+async def _read(target: Target, address: int, size: int, is_on_device: bool) -> bytes | mmap.mmap:
     if size > MOST_COPIED:
         raise Unreadable(f"too large to copy: the limit is {MOST_COPIED >> 30} GiB")
     try:

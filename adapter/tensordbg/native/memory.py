@@ -1,6 +1,8 @@
-"""The process's memory, read through /proc, which is much quicker than through gdb."""
+"""The process's memory, read directly, which is much quicker than through gdb."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import re
 import signal
@@ -11,7 +13,7 @@ _MAPPING = re.compile(
     rb"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(/.*?)(?: \(deleted\))?$(?:.|\n)*?^Anonymous: +(\d+)", re.MULTILINE
 )
 _PLAIN_MAPPING = re.compile(rb"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(/.*?)(?: \(deleted\))?$()", re.MULTILINE)
-_PAGE = 4096
+_PAGE, _MOST_AT_ONCE = 4096, 1 << 30
 
 
 class Code(NamedTuple):
@@ -23,11 +25,17 @@ class Code(NamedTuple):
     is_changed: bool
 
 
-def read(process: int, address: int, size: int) -> bytearray:
+def read(process: int, address: int, size: int) -> mmap.mmap | bytes:
     """Raises OSError unless all of it is there."""
-    found = bytearray(size)
-    with open(f"/proc/{process}/mem", "rb") as memory:
-        if not 0 <= address < 1 << 63 or memory.seek(address) != address or memory.readinto(found) != size:
+    if not size:
+        return b""
+    # Unlike /proc's `mem`, this copies once; and unlike a bytearray, the buffer is not cleared first.
+    found, pair = mmap.mmap(-1, size, mmap.MAP_PRIVATE), ctypes.c_size_t * 2
+    here = ctypes.addressof(ctypes.c_char.from_buffer(found))
+    for start in range(0, size, _MOST_AT_ONCE):
+        count, one = min(size - start, _MOST_AT_ONCE), ctypes.c_ulong(1)
+        local, remote = pair(here + start, count), pair(address + start, count)
+        if ctypes.CDLL(None).process_vm_readv(process, local, one, remote, one, ctypes.c_ulong(0)) != count:
             raise OSError(f"Cannot read {size} bytes at {address:#x}")
     return found
 

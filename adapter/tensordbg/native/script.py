@@ -36,7 +36,7 @@ class Script:
     def posts(self) -> dict[int, object]:
         """By the system's id of each thread. Empty if the process has stopped while writing them."""
         with contextlib.suppress(OSError, ValueError):
-            text = memory.read(self.process, self.board, board.SIZE).partition(b"\0")[0]
+            text = memory.read(self.process, self.board, board.SIZE)[:].partition(b"\0")[0]
             return {int(thread): post for thread, post in json.loads(text).items()}
         return {}
 

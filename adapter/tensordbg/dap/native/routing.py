@@ -8,6 +8,7 @@ from tensordbg.dap.motion import MOTIONS
 from tensordbg.dap.native import entering, stops
 from tensordbg.dap.native.kinds import PREFIX, is_source
 from tensordbg.dap.native.link import Link
+from tensordbg.dap.native.shown import THREADS
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Session
 from tensordbg.dap.stack import NATIVE_TARGETS
@@ -86,6 +87,8 @@ class Routes:
                 self._session.say(f'"nativeCrashes" is off. {problem}')
         if link.program or link.frozen.is_set():
             return await self._without_python(command, arguments)
+        if command != "pause" and arguments.get("threadId", 0) >= THREADS:
+            raise Refusal("That thread is from an earlier stop.")
         if command == "stepIn" and arguments.get("targetId") in NATIVE_TARGETS:
             return await self._unless_frozen(
                 command, arguments, entering.step_in(link, self._session, arguments)

@@ -14,7 +14,7 @@ from tensordbg.native.values import Variable
 from tensordbg.views.panels import Viewers
 
 # Added to the system's id of a thread, since debugpy counts its own from 1.
-_THREADS = 1 << 30
+THREADS = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +38,8 @@ class Shown:
         self.viewers.leave()
         self._frames.clear()
         self._parents.clear()
-        self.threads = [{"id": _THREADS + each.id, "name": _title(each)} for each in stop.threads.values()]
-        body = {"threadId": _THREADS + stop.thread.id, "allThreadsStopped": True, "reason": stop.reason}
+        self.threads = [{"id": THREADS + each.id, "name": _title(each)} for each in stop.threads.values()]
+        body = {"threadId": THREADS + stop.thread.id, "allThreadsStopped": True, "reason": stop.reason}
         extras = {"description": stop.description, "hitBreakpointIds": stop.hits}
         self._session.editor.event("stopped", body | {key: value for key, value in extras.items() if value})
 
@@ -61,7 +61,7 @@ class Shown:
             session.editor.event("stopped", session.python_stop)
 
     def thread(self, stop: Stop, number: int) -> Thread:
-        return stop.threads.get(number - _THREADS, stop.thread)
+        return stop.threads.get(number - THREADS, stop.thread)
 
     def frame(self, number: int) -> Frame:
         if number not in self._frames:
