@@ -31,6 +31,8 @@ def read(process: int, address: int, size: int) -> mmap.mmap | bytes:
         return b""
     # Unlike /proc's `mem`, this copies once; and unlike a bytearray, the buffer is not cleared first.
     found, pair = mmap.mmap(-1, size, mmap.MAP_PRIVATE), ctypes.c_size_t * 2
+    with contextlib.suppress(OSError):
+        found.madvise(mmap.MADV_HUGEPAGE)
     here = ctypes.addressof(ctypes.c_char.from_buffer(found))
     for start in range(0, size, _MOST_AT_ONCE):
         count, one = min(size - start, _MOST_AT_ONCE), ctypes.c_ulong(1)
