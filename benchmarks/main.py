@@ -9,6 +9,7 @@ import latencies
 import native
 import scale
 import steps
+from dap_client import MINDSPORE_PYTHON
 from table import HEADING
 
 LARGEST = {
@@ -34,7 +35,9 @@ python, frameworks = given.python, given.frameworks
 print(HEADING)
 for part, measure in zip(PARTS, (steps.under_check, steps.under_f5, steps.with_breakpoints), strict=False):
     for framework in frameworks if part in given.parts else ():
-        measure(python, framework, given.cases)
+        measure(str(MINDSPORE_PYTHON) if framework == "mindspore" else python, framework, given.cases)
+# The rest have no case for it.
+frameworks = [each for each in frameworks if each != "mindspore"]
 if "editor" in given.parts:
     for measure in (latencies.hover, latencies.variables, latencies.node_step, latencies.pause):
         for framework in frameworks:

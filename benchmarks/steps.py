@@ -11,6 +11,7 @@ MODES = {
     "pytorch": ["PyTorch eager", "torch.compile"],
     "jax": ["jax.jit", "jax.jit, donating", "JAX eager"],
     "tensorflow": ["Session", "tf.function", "TensorFlow eager"],
+    "mindspore": ["MindSpore eager", "MindSpore graph"],
 }
 # Each with what its batch is multiplied by. Nothing was tuned on the last.
 MODELS = [*itertools.product(["MLP", "CNN", "transformer"], [1, 8]), ("gated RNN", 1)]
@@ -46,10 +47,12 @@ def timed(sides, case):
 
 
 def check_row(what, case, plain, theirs, ours):
+    if case[0] in MODES["mindspore"]:
+        return row(what, title(case), ours, 1.3, plain)
     checker = statistics.median(theirs)
     target = 1 + max((checker - 1) / 2, 0.05)
     is_capped = what == "check" and case[0] in ("Session", "tf.function")
-    row(
+    return row(
         what,
         title(case),
         ours,
@@ -81,7 +84,7 @@ def under_f5(python, framework, chosen):
 
 def with_breakpoints(python, framework, chosen):
     sides = [Side(under_debugger(python, TENSORDBG), framework) for _ in range(2)]
-    op = "op:Relu" if framework == "tensorflow" else "op:relu"
+    op = {"tensorflow": "op:Relu", "mindspore": "op:ReLU"}.get(framework, "op:relu")
     for case in cases(framework, ["transformer", *chosen]):
         for what, options in WAITING.items() if case[2] == 1 and "donating" not in case[0] else ():
             sides[1].debugger.break_on_nodes({"name": op} | options)

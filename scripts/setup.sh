@@ -78,6 +78,8 @@ need_newer_python() {
     python_environment .cache/newer-python 12 "tensorflow>=2.22,<2.23" "numpy<2.6" "jax>=0.11,<0.12" flax optax
 }
 
+need_mindspore() { python_environment .cache/mindspore 11 "mindspore>=2.10,<2.11" "numpy<2"; }
+
 # Sets CODE_SERVER. A copy from conda-forge has to find its own Node.js first on PATH.
 need_code_server() {
     CODE_SERVER="$ROOT/.cache/code-server/bin/code-server"

@@ -15,6 +15,8 @@ import psutil
 PATIENCE = 120
 # scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
 NEWER_PYTHON = Path(__file__).parent.parent / ".cache" / "newer-python" / "bin" / "python"
+# Likewise, with MindSpore and the NumPy 1.26 that it needs.
+MINDSPORE_PYTHON = NEWER_PYTHON.parents[2] / "mindspore" / "bin" / "python"
 CAPABILITIES = {
     "clientID": "tests",
     "adapterID": "tensordbg",

@@ -4,8 +4,11 @@ A case is a script that begins with a dialect's prelude. Functions such as `sin`
 framework's own, so that their nodes stand on the case's lines.
 """
 
+import sys
 import textwrap
 from dataclasses import dataclass
+
+from dap_client import MINDSPORE_PYTHON
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Dialect:
     three_times: str
     # A model called `model`, whose layer `first` has a 2 by 3 weight of ones called `weight`.
     model: str
+    # The interpreter that has it.
+    python: str = sys.executable
 
     def header(self, is_compiled):
         quick, usual = self.compilers if is_compiled else ["lambda function: function"] * 2
@@ -232,4 +237,86 @@ JAX = Dialect(
     """,
 )
 
-DIALECTS = [TENSORFLOW, PYTORCH, JAX]
+MINDSPORE = Dialect(
+    "mindspore",
+    """
+    import functools
+    import mindspore as ms
+    import numpy as np
+    from mindspore import Tensor as array, nn, ops
+    from mindspore.ops import exp, ones, sin, sum as total, tanh
+
+    def variable(values):
+        return ms.Parameter(array(values), name="w")
+
+    def cast(x, dtype):
+        return x.astype(getattr(ms, dtype))
+
+    def recomputed(function):
+        class Block(nn.Cell):
+            def construct(self, x):
+                return function(x)
+        block = Block()
+        block.recompute()
+        return block
+
+    def seed():
+        global normal
+        normal = ops.StandardNormal(1, 2)
+
+    def noisy(x, key):
+        # Its Dropout on the CPU differs from one launch to the next, whatever the seed.
+        return x * (normal(x.shape) > 0)
+
+    def announce():
+        print("effect")
+
+    class Trainer:
+        def __init__(self, loss_of, start, compiler=None):
+            w = self.w = variable(start)
+            optimizer = nn.SGD([w], 0.1)
+
+            def objective(*args):
+                return loss_of(w, *args)
+
+            differentiate = ms.value_and_grad(objective, None, [w])
+
+            def descend(*args):
+                loss, slopes = differentiate(*args)
+                optimizer(slopes)
+                return loss
+
+            self.step = (compiler or compiled)(descend)
+
+        def weights(self):
+            return self.w.asnumpy().tolist()
+    """,
+    ("ms.jit", "ms.jit"),
+    {"mul": "Mul", "add": "Add", "sin": "Sin", "tanh": "Tanh", "total": "Sum", "matmul": "MatMul"},
+    "ops.assign_add(v, x)",
+    """
+    class Triple(nn.Cell):
+        def construct(self, x):
+            return x * 3
+
+        def bprop(self, x, out, given):
+            changed = given * 7  # @backward
+            return (changed,)
+    triple = Triple()
+    """,
+    "body(body(body(h)))",
+    """
+    class Layer(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.weight = ms.Parameter(ones((2, 3)))
+    class Model(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.first, self._private = Layer(), 1
+    model = Model()
+    """,
+    str(MINDSPORE_PYTHON),
+)
+
+DIALECTS = [TENSORFLOW, PYTORCH, JAX, MINDSPORE]

@@ -1,13 +1,12 @@
 """The `runtime` fixture: each framework, eager and compiled, on each interpreter that has it."""
 
 import os
-import sys
 from dataclasses import dataclass
 
 import pytest
 
 from dap_client import NEWER_PYTHON
-from dialects import DIALECTS, PYTORCH, Dialect
+from dialects import DIALECTS, JAX, TENSORFLOW, Dialect
 from shared_session import SharedSession
 
 
@@ -32,7 +31,9 @@ class Runtime:
 
 def _variants():
     for dialect in DIALECTS:
-        pythons = {"": sys.executable} | ({} if dialect is PYTORCH else {"-newer": str(NEWER_PYTHON)})
+        pythons = {"": dialect.python} | (
+            {"-newer": str(NEWER_PYTHON)} if dialect in (TENSORFLOW, JAX) else {}
+        )
         for suffix, python in pythons.items():
             for mode in ("eager", "compiled"):
                 group = pytest.mark.xdist_group(dialect.name + suffix)

@@ -1,7 +1,6 @@
 """The commands, on each runtime and through both front ends."""
 
 import re
-import sys
 import textwrap
 
 import numpy as np
@@ -31,7 +30,7 @@ X = np.array([0.5, 0.25])
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
 def test_a_session_at_the_prompt(dialect, mode, front, write, request):
     script, ops = write(dialect.header(mode == "compiled") + textwrap.dedent(TRAINING)), dialect.ops
-    ask = front(request.config.getoption("--model-python") or sys.executable, script)
+    ask = front(request.config.getoption("--model-python") or dialect.python, script)
     request.addfinalizer(ask.close)
     folder = script.path.parent
 

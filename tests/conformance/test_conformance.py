@@ -241,7 +241,10 @@ def test_a_custom_gradient(runtime):
     script = runtime.script(
         runtime.dialect.custom_gradient,
         """
-        trainer = Trainer(lambda w: total(triple(w) * 2), [1.0, 2.0])
+        def loss_of(w):
+            return total(triple(w) * 2)
+
+        trainer = Trainer(loss_of, [1.0, 2.0])
         trainer.step()
         print(np.round(trainer.weights(), 3))
         """,
@@ -456,7 +459,11 @@ def test_stepping_changes_no_draw_and_repeats_no_effect(runtime):
         entered += 1
     *effects, weights = d.printed.splitlines()
     assert (entered, effects) == (3, ["effect"] * 6)
-    assert_allclose(eval(weights), eval(d.run_plain(script).splitlines()[-1]), atol=1e-5)
+    if runtime.dialect.name == "mindspore" and runtime.is_compiled:
+        # A compiled kernel's generator is out of reach.
+        assert "may draw other random numbers" in d.output
+    else:
+        assert_allclose(eval(weights), eval(d.run_plain(script).splitlines()[-1]), atol=1e-5)
 
 
 def test_python_debugging_goes_on_working(runtime):

@@ -1,12 +1,11 @@
 """What a debug run leaves in the source index, for each runtime, as the real language server shows it."""
 
-import sys
 import textwrap
 
 import pytest
 
 from dap_client import NEWER_PYTHON, Debugger, Script
-from dialects import DIALECTS, JAX, PYTORCH
+from dialects import DIALECTS, JAX, MINDSPORE, PYTORCH
 from lsp_client import LanguageClient, units
 
 # As Notepad and a Chinese keyboard would have it: a BOM, CRLF and tabs.
@@ -24,7 +23,7 @@ after = exp(batch)  # @after
 print(trainer.weights())
 """
 VARIANTS = [
-    pytest.param((dialect, is_compiled, sys.executable), id=f"{dialect.name}-{mode}")
+    pytest.param((dialect, is_compiled, dialect.python), id=f"{dialect.name}-{mode}")
     for dialect in DIALECTS
     for is_compiled, mode in [(False, "eager"), (True, "compiled")]
 ] + [pytest.param((JAX, False, str(NEWER_PYTHON)), id="jax-eager-newer")]
@@ -43,8 +42,11 @@ def test_a_run_annotates_its_lines(case, folder, pytestconfig):
     server, script = LanguageClient(folder).show(path), Script(path)
     assert server.hints(path) == {}
 
+    # MindSpore's graphs do not give their source lines, so a run has to go node by node.
+    first = [{"name": "*", "condition": "False"}] * (is_compiled and dialect is MINDSPORE)
     d = Debugger(pytestconfig.getoption("--model-python") or python)
-    d.launch(script, {"line": "step", "condition": "step == 3"}, env={"STEPS": "60"}).stop()
+    d.launch(script, {"line": "step", "condition": "step == 3"}, env={"STEPS": "60"}, nodes=first).stop()
+    d.break_on_nodes()
     server.until(lambda: "loss" in server.hints(path))
     hints = server.hints(path)
     # In a TensorFlow graph, a constant is a node, and so is reading a variable.

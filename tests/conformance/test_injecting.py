@@ -48,7 +48,10 @@ def test_set_value_reaches_the_result_in_a_loop_and_only_in_that_run(runtime):
 def test_injecting_never_changes_another_tensor(runtime):
     """In eager code a view shares its memory with what it is a view of."""
     script = runtime.script("""
-        reshape = getattr(globals().get("tf"), "reshape", lambda x, shape: x.reshape(shape))
+        def by_method(x, shape):
+            return x.reshape(shape)
+
+        reshape = getattr(globals().get("tf"), "reshape", by_method)
 
         @compiled
         def f(x):

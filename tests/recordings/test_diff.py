@@ -31,7 +31,7 @@ def test_seeded_runs_are_the_same_and_a_planted_change_is_found(write, folder, d
     text = dialect.header(True) + textwrap.dedent(TRAINING)
     script = write(text)
     for _ in range(2):
-        record(script, "记录", "--record-runs", "all")
+        record(script, "记录", "--record-runs", "all", "--python", dialect.python)
     same = tensordbg("diff", "记录", "记录-2", cwd=folder)
     words = same.stdout.split()
     assert (same.returncode, words[:2], int(words[2]) > 100) == (0, ["Same:", "compared"], True), same
@@ -43,6 +43,8 @@ def test_seeded_runs_are_the_same_and_a_planted_change_is_found(write, folder, d
         "changed",
         "--record-runs",
         "all",
+        "--python",
+        dialect.python,
     )
     changed = tensordbg("diff", "记录", "changed", cwd=folder)
     lines = changed.stdout.split("\n")

@@ -132,6 +132,9 @@ class Spots:
             is_mixed = bool(_FACTORISATIONS.search(execution.node.op))
             aligned = None if is_mixed else self.aligned(tensor, spot)
             found += [aligned] * self.is_bad(aligned) if aligned else self.samples(tensor, 1)
+        # A whole derivative may move elements about, though it keeps their shape.
+        if not found and execution.node.origin.pass_ == "backward":
+            return [each for tensor in execution.inputs for each in self.samples(tensor, 1)]
         return found
 
 

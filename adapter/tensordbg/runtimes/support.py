@@ -79,4 +79,12 @@ SUPPORTED = [
             frozenset({"jax", "flax.linen"}): "tensordbg.runtimes.jax.linen",
         },
     ),
+    Support(
+        "MindSpore",
+        "mindspore",
+        ("mindspore",),
+        oldest=(2, 10),
+        newest=(2, 10),
+        runtimes={frozenset({"mindspore"}): "tensordbg.runtimes.mindspore.install"},
+    ),
 ]

@@ -1,0 +1,1 @@
+"""MindSpore on the CPU. Compiled code gives its nodes by running its Python instead."""

@@ -1,0 +1,206 @@
+"""A compiled call is one record. When blame reaches it, its Python runs from the parameters as they were."""
+
+import builtins
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore.graph import api
+
+from tensordbg.checks.harm import LOSS, WEIGHTS
+from tensordbg.engine.checking.scribe import Op
+from tensordbg.engine.checking.trail import Call, Slot
+from tensordbg.engine.failures import Attachment, Failure, failure_of
+from tensordbg.graph.run import Tensor, Unreproduced
+from tensordbg.runtimes.mindspore import tensors
+from tensordbg.runtimes.mindspore.checking.eager import Inspector, bad_among, returned_by, slot
+from tensordbg.runtimes.mindspore.graphs import Graph
+from tensordbg.runtimes.mindspore.state import state
+
+_ATTRIBUTE = "_tensordbg_python"
+
+
+@contextlib.contextmanager
+def as_python() -> Iterator[None]:
+    outer, state.is_in_graph = state.is_in_graph, True
+    try:
+        yield
+    finally:
+        state.is_in_graph = outer
+
+
+@contextlib.contextmanager
+def _repeating() -> Iterator[None]:
+    """It prints nothing, leaves the generator as it was, and is part of no run or gradient."""
+    outer, random, executor, show = (
+        dict(vars(state)),
+        mindspore.get_rng_state(),
+        api._pynative_executor,
+        builtins.print,
+    )
+    had_gradients, could_have = executor.grad_flag(), executor.enable_grad()
+    vars(state).update(
+        is_replaying=True,
+        is_in_graph=True,
+        is_unseen=False,
+        is_in_backward=False,
+        is_in_optimizer=False,
+        depth=1,
+    )
+    builtins.print = lambda *args, **kwargs: None if state.is_replaying else show(*args, **kwargs)
+    executor.set_enable_grad(not had_gradients)
+    try:
+        yield
+    finally:
+        executor.set_enable_grad(could_have)
+        executor.set_grad_flag(had_gradients)
+        builtins.print = show
+        vars(state).clear()
+        vars(state).update(outer)
+        with tensors.unseen():
+            mindspore.set_rng_state(random)
+
+
+@dataclass(eq=False)
+class Replay:
+    inspector: Inspector
+    title: str
+    function: Hashable
+    graph: Graph
+    # The parameters' elements before the call, if it may have written them.
+    before: list[Any]
+    python: Any
+    watch_closely: Callable[[], None]
+
+    def check(self, results: Sequence[Any], is_gradient: bool) -> None:
+        weights = [each for each in self.graph.parameters if self.before and each.param_info.requires_grad]
+        if not (bad := set(map(id, bad_among([*results, *weights])))):
+            return
+        # A gradient does harm only if it is applied, and a function within a gradient is not yet a result.
+        harm = (
+            None
+            if is_gradient or (state.depth > 1 and api._pynative_executor.grad_flag())
+            else returned_by(self.title)
+        )
+        outputs = [
+            Slot(
+                "",
+                each,
+                harm=LOSS if is_gradient and not n and not each.shape and results[1:] else harm,
+                position=n,
+            )
+            for n, each in enumerate(results)
+            if id(each) in bad
+        ]
+        outputs += [
+            Slot("", each, harm=WEIGHTS, position=each.param_info.name) for each in weights if id(each) in bad
+        ]
+        self.inspector.trail.after_call(self._call(self._forward), self._inputs(), outputs)
+
+    def record_derivative(self, given: list[Slot], bad: Sequence[Any]) -> None:
+        """Of a compiled function within an eager gradient."""
+        call = self._call(functools.partial(self._backward, [each.value for each in given], bad))
+        outputs = [Slot("", each, position=n) for n, each in enumerate(bad)]
+        self.inspector.trail.record(
+            Op(f"{self.title}Backward", "backward"), [*given, *self._inputs()], outputs, call
+        )
+
+    def _call(self, work: Callable[[], Mapping[Hashable, Any]]) -> Call:
+        number = self.inspector.engine.last_run + 1
+        return Call(
+            self.title,
+            number,
+            self.function,
+            functools.partial(self._repeat, work, state.cells),
+            self.watch_closely,
+        )
+
+    def _inputs(self) -> list[Slot]:
+        parameters = self.graph.parameters
+        self.before = self.before or [tensors.elements(each).copy() for each in parameters]
+        given = tensors.tensors_in([self.python.args, self.python.keywords])
+        return [
+            *map(slot, given),
+            *(
+                Slot(each.param_info.name, old, each)
+                for each, old in zip(parameters, self.before, strict=True)
+            ),
+        ]
+
+    def _forward(self) -> Mapping[Hashable, Any]:
+        results = tensors.tensors_in(self.python())
+        return {**dict(enumerate(results)), **{each.param_info.name: each for each in self.graph.parameters}}
+
+    def _backward(self, given: Sequence[Any], wanted: Sequence[Any]) -> Mapping[Hashable, Any]:
+        args = self.python.args
+        positions = [n for n, each in enumerate(args) if isinstance(each, mindspore.Tensor)]
+
+        def weighted(*values: Any) -> Any:
+            changed = dict(zip(positions, values, strict=True))
+            results = self.python.func(
+                *(changed.get(n, each) for n, each in enumerate(args)), **self.python.keywords
+            )
+            return sum(
+                (each * factor).sum() for each, factor in zip(tensors.tensors_in(results), given, strict=True)
+            )
+
+        weights = [each for each in self.graph.parameters if each.param_info.requires_grad]
+        differentiate = mindspore.grad(weighted, tuple(range(len(positions))) or None, weights or None)
+        found = tensors.tensors_in(differentiate(*(args[n] for n in positions)))
+        with tensors.unseen():
+            pairs = (
+                (n, each) for n, real in enumerate(wanted) for each in found if _is_bad_alike(each, real)
+            )
+            return dict(pairs)
+
+    def _repeat(
+        self, work: Callable[[], Mapping[Hashable, Any]], cells: Any, inputs: Sequence[Tensor]
+    ) -> Mapping[Hashable, Tensor]:
+        ledger, memories = self.inspector.ledger, list(map(tensors.elements, self.graph.parameters))
+        entries, now = dict(ledger.entries), [each.copy() for each in memories]
+        try:
+            for memory, old in zip(memories, self.before, strict=True):
+                np.copyto(memory, old)
+            with _repeating():
+                state.cells = cells
+                made = work()
+            return {position: known for position, each in made.items() if (known := ledger.find(each))}
+        except Exception as error:
+            raise Unreproduced(
+                f"running its Python raised {type(error).__name__}: {str(error).splitlines()[0]}"
+            ) from None
+        finally:
+            for parameter, kept in zip(self.graph.parameters, now, strict=True):
+                np.copyto(tensors.elements(parameter), kept)
+            ledger.entries.clear()
+            ledger.entries.update(entries)
+
+
+def _is_bad_alike(a: Any, b: Any) -> bool:
+    return bool(np.array_equal(np.isfinite(tensors.elements(a)), np.isfinite(tensors.elements(b))))
+
+
+@dataclass(eq=False)
+class _Uncompiled(Attachment):
+    python: Callable[[], Any]
+
+
+def offer(error: BaseException, python: Callable[[], Any] | None) -> None:
+    """For an error in compiling. Nothing has run, so the function's Python can show the op that fails."""
+    if python:
+        vars(error).setdefault(_ATTRIBUTE, _Uncompiled(python))
+
+
+def post_mortem(error: BaseException) -> Failure | None:
+    if not (offered := vars(error).get(_ATTRIBUTE)):
+        return None
+    try:
+        with _repeating():
+            offered.python()
+    except Exception as again:
+        return failure_of(again)
+    return None
