@@ -64,4 +64,4 @@ def make(mode, name, factor):
     model, (rows, *rest) = MODELS[name]()
     x = ms.Tensor(np.random.default_rng(0).standard_normal((rows * int(factor), *rest), np.float32))
     train = nn.TrainOneStepCell(Loss(model), nn.Adam(model.trainable_params(), 1e-4)).set_train()
-    return lambda: (train(x).asnumpy(), ms.runtime.synchronize())
+    return lambda: (train(x).asnumpy(), ms.graph.api._pynative_executor.sync())

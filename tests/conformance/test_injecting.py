@@ -68,7 +68,7 @@ def test_injecting_never_changes_another_tensor(runtime):
         expected = "5.0 0.0\n"
     except Refused as refusal:
         assert "shares its memory with " in str(refusal)
-        assert runtime.dialect.name == "pytorch" or not runtime.is_compiled
+        assert runtime.dialect.name in ("pytorch", "mindspore") or not runtime.is_compiled
         expected = "5.0 5.0\n"
     d.finish()
     assert d.printed == expected

@@ -115,8 +115,9 @@ class Compiled:
         graph = call.graph = function.graphs[phase]
         if graph.may_write and not state.is_in_optimizer:
             if engine.checks.is_on:
-                call.before = [tensors.elements(each).copy() for each in graph.parameters]
-            call.run.enter_context(self._runs.steps.around_graph(graph.parameters))
+                call.before = [tensors.elements(each).copy() for each in graph.inputs]
+            if graph.has_optimizer and engine.health.is_on:
+                call.run.enter_context(self._runs.steps.around_graph(graph.weights))
         return False
 
     def _call_natively(

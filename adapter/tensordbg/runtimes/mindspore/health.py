@@ -32,15 +32,9 @@ class Steps:
             known = gradients if len(gradients) == len(weights) else [None] * len(weights)
             health.measure(self._take, weights, before, known)
 
-    def around_graph(self, parameters: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
-        """Each of MindSpore's optimizers counts its steps in this parameter."""
-        if not (self._health.is_on and any("global_step" in each.param_info.name for each in parameters)):
-            return contextlib.nullcontext()
+    def around_graph(self, weights: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
         self._health.cannot_measure("The gradients within a compiled training step are not measured.")
-        names = [each.param_info.name for each in parameters if each.param_info.requires_grad]
-        # An optimizer's state is named after its weight, as in `moment1.dense.weight`.
-        own = {name for name in names if name.partition(".")[2] not in names} - _OPTIMIZERS_OWN
-        return self.around_step([each for each in parameters if each.param_info.name in own], ())
+        return self.around_step(weights, ())
 
     def _take(self, weights: Sequence[Any], before: Sequence[Any], gradients: Sequence[Any]) -> None:
         names = list(map(tensors.weight_name, weights))
@@ -49,6 +43,3 @@ class Steps:
         self._health.take(
             Step(self._engine.last_run + 1, [Weight(*each) for each in parts], loss, model=model)
         )
-
-
-_OPTIMIZERS_OWN = {"global_step", "learning_rate", "momentum", "beta1_power", "beta2_power"}

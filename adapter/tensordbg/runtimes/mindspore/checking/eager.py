@@ -30,9 +30,12 @@ def slot(value: Any) -> Slot:
     return Slot(tensors.weight_name(value), value)
 
 
+def is_suspect(array: Any) -> bool:
+    return array.dtype.kind in "fcV" and may_be_nonfinite(array)
+
+
 def bad_among(values: Sequence[Any]) -> list[Any]:
-    arrays = ((each, tensors.elements(each)) for each in values)
-    return [each for each, a in arrays if (a.dtype.kind != "f" or may_be_nonfinite(a)) and tensors.is_bad(a)]
+    return [each for each in values if is_suspect(tensors.elements(each)) and tensors.is_bad(each)]
 
 
 class Inspector:
@@ -54,7 +57,7 @@ class Inspector:
         if note and (self._is_worth_keeping(name, args, arrays)):
             note.inputs, note.outputs = tensors.tensors_in(args), outputs
         written = ops.written(name, args)
-        if not written and not any(a.dtype.kind != "f" or may_be_nonfinite(a) for a in arrays):
+        if not written and not any(map(is_suspect, arrays)):
             return
         given, outputs = tensors.tensors_in(args), ops.results(name, outputs, written)
         # Between two rules, gradients are added up. Within one, its own record will follow.

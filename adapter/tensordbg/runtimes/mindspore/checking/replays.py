@@ -71,13 +71,13 @@ class Replay:
     title: str
     function: Hashable
     graph: Graph
-    # The parameters' elements before the call, if it may have written them.
+    # The elements of the graph's `inputs` before the call, if it may have written them.
     before: list[Any]
     python: Any
     watch_closely: Callable[[], None]
 
     def check(self, results: Sequence[Any], is_gradient: bool) -> None:
-        weights = [each for each in self.graph.parameters if self.before and each.param_info.requires_grad]
+        weights = self.graph.weights if self.before else []
         if not (bad := set(map(id, bad_among([*results, *weights])))):
             return
         # A gradient does harm only if it is applied, and a function within a gradient is not yet a result.
@@ -120,7 +120,7 @@ class Replay:
         )
 
     def _inputs(self) -> list[Slot]:
-        parameters = self.graph.parameters
+        parameters = self.graph.inputs
         self.before = self.before or [tensors.elements(each).copy() for each in parameters]
         given = tensors.tensors_in([self.python.args, self.python.keywords])
         return [
@@ -148,7 +148,7 @@ class Replay:
                 (each * factor).sum() for each, factor in zip(tensors.tensors_in(results), given, strict=True)
             )
 
-        weights = [each for each in self.graph.parameters if each.param_info.requires_grad]
+        weights = self.graph.weights
         differentiate = mindspore.grad(weighted, tuple(range(len(positions))) or None, weights or None)
         found = tensors.tensors_in(differentiate(*(args[n] for n in positions)))
         with tensors.unseen():
@@ -163,8 +163,8 @@ class Replay:
         ledger, memories = self.inspector.ledger, list(map(tensors.elements, self.graph.parameters))
         entries, now = dict(ledger.entries), [each.copy() for each in memories]
         try:
-            for memory, old in zip(memories, self.before, strict=True):
-                np.copyto(memory, old)
+            for parameter, old in zip(self.graph.inputs, self.before, strict=True):
+                np.copyto(tensors.elements(parameter), old)
             with _repeating():
                 state.cells = cells
                 made = work()
