@@ -1,6 +1,7 @@
 """Times the training steps that `sides.py` asks for over a socket."""
 
 import importlib
+import os
 import socket
 import sys
 import time
@@ -10,6 +11,7 @@ if sys.argv[3:]:
     module.own_checker()
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link, link.makefile("rw") as requests:
     steps = {}
+    print(os.getpid(), file=requests, flush=True)
     for request in requests:
         seconds, *case = request.strip().split(";")
         start, count = time.perf_counter(), 0

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from dap_client import Debugger, Script
 
 SERVER = Path(__file__).parent / "serve.py"
@@ -45,12 +47,20 @@ class Side:
             self.debugger = start([port, f"models.{framework}_models", *["own_checker"] * has_own_checker])
             with server.accept()[0] as link:
                 self._link = link.makefile("rw")
+        self._process = psutil.Process(int(self._link.readline()))
+        # Its idle threads would spin through the other sides' turns.
+        self._spins = framework == "mindspore"
 
     def time(self, case, seconds):
+        self._process.resume()
         print(seconds, *case, sep=";", file=self._link, flush=True)
-        return float(self._link.readline())
+        taken = float(self._link.readline())
+        if self._spins:
+            self._process.suspend()
+        return taken
 
     def close(self):
+        self._process.resume()
         self._link.close()
         if isinstance(self.debugger, Debugger):
             self.debugger.finish()

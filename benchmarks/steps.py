@@ -42,7 +42,9 @@ def timed(sides, case):
     # One call may compile, and the next are observed for the index.
     for side in sides * 3:
         side.time(case, 0)
-    plain, *others = in_turns([functools.partial(side.time, case, SECONDS) for side in sides], ROUNDS)
+    # On two cores, MindSpore's steps vary far more than the others'.
+    seconds, rounds = (0.2, 13) if case[0] in MODES["mindspore"] else (SECONDS, ROUNDS)
+    plain, *others = in_turns([functools.partial(side.time, case, seconds) for side in sides], rounds)
     return f"{statistics.median(plain) * 1e3:.1f} ms", *(ratios(each, plain) for each in others)
 
 

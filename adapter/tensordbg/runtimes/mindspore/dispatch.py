@@ -98,6 +98,9 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector) -> None:
     mindspore.Tensor.__setitem__ = directly(mindspore.Tensor.__setitem__, "SetItem")
     engine.positions.hooks_under_c.add(Mode.__ms_dispatch__.__code__)
     _keep_on_each_thread(Mode())
+    if checks.is_on:
+        # The check waits for each op, and handing that to another thread and back costs more than the op.
+        mindspore.runtime.launch_blocking()
 
 
 def _keep_on_each_thread(mode: Any) -> None:
