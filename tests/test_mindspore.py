@@ -172,6 +172,56 @@ def test_blame_goes_through_views_and_writes(d, use):
     d.finish()
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "ms.jit(update)(x)",
+        "w.set_data(root(x - 1))",
+        "print(ms.vjp(root, x)[1](x)[0].asnumpy())",
+    ],
+)
+def test_other_ways_to_do_harm(d, use):
+    script = d.write_script(
+        HEADER.format("PYNATIVE_MODE"),
+        f"""
+        w, x = ms.Parameter(ops.ones(2), name="w"), ms.Tensor([0.0, 4.0])
+
+        def root(x):
+            return ops.sqrt(x)  # @root
+
+        def update(x):
+            ops.assign(w, w - root(x - 1))
+            return x
+
+        {use}
+        """,
+    )
+    assert d.start(script).stop()["line"] == script.line("root")
+    d.finish()
+
+
+def test_what_runs_only_compiled_and_a_step_that_is_skipped(d):
+    script = d.write_script(
+        HEADER.format("PYNATIVE_MODE"),
+        """
+        def wave(x):
+            return ops.sin(x)
+
+        x = ms.Tensor([0.0, 4.0])
+        print(ms.vmap(wave)(x), ms.jit(wave, capture_mode="trace")(x))
+        scaler = ms.amp.DynamicLossScaler(2.0**20, 2, 10)
+
+        def scaled(x):
+            return scaler.scale(x.astype(ms.float16).astype(ms.float32).sum())
+
+        print(bool(ms.amp.all_finite(scaler.unscale((ms.grad(scaled)(x),)))))
+        """,
+    )
+    d.start(script, nodes=[{"name": "*", "condition": "False"}]).finish()
+    assert d.printed == d.run_plain(script) and "False" in d.printed
+    assert "Cannot stop inside vmap" in d.output and 'jit(capture_mode="trace") has no nodes' in d.output
+
+
 def test_bad_data_and_a_mask(d):
     script = d.write_script(
         HEADER.format("PYNATIVE_MODE"),

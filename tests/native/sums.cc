@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -34,6 +35,18 @@ extern "C" float in_pool(const float* values, int count) {
 extern "C" void crash(float* nowhere) {
   if (nowhere) std::abort();  // @abort
   *nowhere = 1;  // @fault
+}
+
+using History = std::vector<float>;
+
+extern "C" int catching(int count) {
+  const std::optional<History> some{History{1, 2}}, none;
+  try {
+    some->at(count);  // @throw
+  } catch (const std::exception&) {  // @catch
+    return 1;
+  }
+  return 0;
 }
 
 // @end

@@ -191,7 +191,10 @@ def test_each_breakpoint_that_cannot_stop_says_why(debug, calling, sums, folder)
     d = debug(script, "done", native={sums: lines, bare: ["add"], moved: ["add"]})
     assert d.stop()["line"] == script.line("done")
     assert [(each["verified"], each["message"]) for each in (latest(d, each) for each in d.statuses[1:])] == [
-        (True, f"Line {sums.line('comment')} has no code, so this stops at line {sums.line('first')}."),
+        (
+            True,
+            f"Line {sums.line('comment')} has no code, so this stops at line {sums.line('first')}, in sum_squares.",
+        ),
         (False, f"There is no code at line {sums.line('end')} or after it."),
         (False, "The condition 'nothing' is not valid there."),
         (False, "The hit count 'often' is not of the form 5, >5, >=5, <5 or %5."),
@@ -289,6 +292,7 @@ def test_step_into_target_enters_the_users_code(debug, calling, sums):
         library = load()
         count = 1  # @plain
         print(library.sum_squares(values, count + 1))  # @call
+        done = True
     """)
     d = debug(script, "plain")
     d.stop()
@@ -296,6 +300,20 @@ def test_step_into_target_enters_the_users_code(debug, calling, sums):
     d.enter("Your native code")
     assert shown(d) == [place(sums, "first", "sum_squares"), place(script, "call", "<module>")]
     assert d.finish().endswith("1.0\n")
+
+
+def test_a_throw_an_optional_and_commands_that_would_get_in_the_way(debug, calling, sums):
+    d = debug(calling("print(load().catching(2), load().catching(2))"), native={sums: ["throw"]})
+    d.stop()
+    assert d.scope("Locals") == {"count": "2", "some": "f32[2] [1.0, 2.0]", "none": "nullopt"}
+    assert d.go("next")["line"] == sums.line("catch")
+    with pytest.raises(Refused, match="reads further lines"):
+        d.text("-exec python", "repl")
+    assert d.text("-exec shell cat; echo done", "repl") == "done"
+    d.text("-exec delete", "repl")
+    assert not latest(d, d.statuses[0])["verified"]
+    assert at(d, sums, "throw")[0]["verified"] and d.go()["line"] == sums.line("throw")
+    assert d.finish().endswith("1 1\n")
 
 
 def test_a_native_executable(new_debugger, built, sums):

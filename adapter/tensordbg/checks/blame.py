@@ -76,6 +76,8 @@ class Blame:
             try:
                 wanted = waiting[-1][1].send(verdict)  # type: ignore[arg-type]
                 if (verdict := self._known.get(wanted)) is None:
+                    # Until it is known. This ends a trail that has come round to itself.
+                    self._known[wanted] = Verdict(Cause.UNKNOWN, wanted, (wanted,), "its trail is a circle")
                     waiting.append((wanted, self._follow(wanted)))
             except StopIteration as end:
                 verdict = self._known[waiting.pop()[0]] = end.value

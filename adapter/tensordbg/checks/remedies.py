@@ -33,6 +33,7 @@ _BACKWARD = {
 }
 _MASKED_ROW = "Every entry of a row is masked. Leave one unmasked, or mask with a large finite number."
 _MASK = "The Inf is there on purpose. Select with `where`, or mask with a large finite number."
+_OVERFLOW = "The values have grown too large. Lower the learning rate, or clip the gradients."
 _HALF = "float16 ends at 65504. Compute this in float32 or bfloat16."
 
 
@@ -43,6 +44,12 @@ def usual(spots: Spots, verdict: Verdict) -> list[str]:
         given = (spots.aligned(each, spot) for each in verdict.executions[0].inputs)
         is_masked = spots.is_nan(spot) and any(each and spots.value(each).real == -math.inf for each in given)
         return [_MASKED_ROW if "softmax" in op and is_masked else _MASK]
+    if not origin.forward and op == "mean" and not spots.is_nan(spot):
+        return [_OVERFLOW]
+    if not origin.forward and op in ("pow", "power") and not spots.is_nan(spot):
+        base = spots.aligned(verdict.executions[0].inputs[0], spot) if verdict.executions[0].inputs else None
+        if base and abs(spots.value(base)) > 1:
+            return [_OVERFLOW]
     table = _BACKWARD if origin.forward else _FORWARD
     found = [text for pattern, text in table.items() if re.fullmatch(pattern, op)]
     return found or [_HALF] * (spot.tensor.spec.dtype == "float16" and not spots.is_nan(spot))

@@ -38,11 +38,16 @@ _ELEMENTS |= {
     for space in ("std", "c10")
     for part, bits in (("float", 64), ("double", 128))
 }
+_VIEWS = re.compile(r"(c10|at)::(IntArrayRef|TensorList|ArrayRef<.*>)")
 _DECORATION = re.compile(r"\b(const|volatile|struct|class|(__)?restrict(__)?)\b|@\w+|&")
 
 
 def bare(kind: str) -> str:
     return " ".join(_DECORATION.sub("", kind).split())
+
+
+def is_known(kind: str) -> bool:
+    return kind in READERS or bool(_VIEWS.fullmatch(kind))
 
 
 def with_length(expression: str) -> list[str] | None:
@@ -92,7 +97,7 @@ async def elements_of(target: Target, expression: str, kind: str) -> tuple[str, 
     if re.fullmatch(r"std::vector<(?!bool).*>", bare(kind)):
         start = f"({expression})._M_impl._M_start"
         return start, max(await target.gdb.number(f"({expression})._M_impl._M_finish - {start}"), 0)
-    if re.fullmatch(r"(c10|at)::(IntArrayRef|TensorList|ArrayRef<.*>)", bare(kind)):
+    if _VIEWS.fullmatch(bare(kind)):
         return f"({expression}).Data", max(await target.gdb.number(f"({expression}).Length"), 0)
     return None
 

@@ -51,10 +51,18 @@ class Breakpoints:
     def __init__(self, gdb: Gdb, libraries: Libraries) -> None:
         self._gdb, self._libraries = gdb, libraries
         self.by_number: dict[str, NativeBreakpoint] = {}
+        self._deleted: list[NativeBreakpoint] = []
 
     def on_notice(self, name: str, facts: Json) -> None:
         if name == "breakpoint-modified" and (point := self.by_number.get(facts["bkpt"]["number"])):
             point.facts = facts["bkpt"]
+        elif name == "breakpoint-deleted" and (point := self.by_number.pop(facts["id"], None)):
+            point.refuse("It has been deleted in gdb. Set it again.")
+            self._deleted.append(point)
+
+    def take_deleted(self) -> list[NativeBreakpoint]:
+        deleted, self._deleted = self._deleted, []
+        return deleted
 
     async def set(self, wanted: Sequence[NativeBreakpoint]) -> None:
         for number, point in list(self.by_number.items()):
@@ -117,9 +125,10 @@ class Breakpoints:
                 {"id": point.id, "verified": True} | ({"line": line} if point.path else {}),
             )
             if point.path and line != point.line:
+                function = point.locations[0].get("func", "its function").partition("(")[0]
                 hint = " A kernel's lines need cuda-gdb and a GPU." * point.path.endswith(CUDA_SUFFIXES)
                 point.status["message"] = (
-                    f"Line {point.line} has no code, so this stops at line {line}.{hint}"
+                    f"Line {point.line} has no code, so this stops at line {line}, in {function}.{hint}"
                 )
 
     async def _why_not(self, point: NativeBreakpoint, new: Sequence[Library]) -> str:

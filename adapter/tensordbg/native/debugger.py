@@ -1,5 +1,6 @@
 """One gdb on one process: which of its stops the user sees, and how it goes on from each."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -22,9 +23,16 @@ from tensordbg.native.stop import Stop
 from tensordbg.native.target import CRASHES, INTERRUPTION, Target, Thread
 from tensordbg.native.values import Reader
 
+_SECONDS_TO_DETACH = 3
 # The sources of compilers, toolkits and frameworks.
 _HEADERS = re.compile(
     r"/usr/(include|lib)/|/include/c\+\+/|/sysroot/|/targets/[\w-]+/include/|/(site|dist)-packages/"
+)
+
+# These would wait for more lines, on the pipe by which gdb gets its commands.
+_READS_LINES = re.compile(
+    r"\s*((py(thon)?|pi|python-interactive|guile|compile( code)?|shell|!)\s*$"
+    r"|(commands?|define|document|if|while)\b)"
 )
 
 
@@ -69,6 +77,8 @@ class Debugger:
         self._holding = script and Holding(self.target, script, self._frames_of)
         self.stop: Stop | None = None
         self.step: Step | None = None
+        # While a step is under way, gdb's breakpoint for each `catch`. A step would not notice a throw.
+        self._catching = ""
         self._wants_pause = self._is_closing = False
 
     async def start(self) -> None:
@@ -89,9 +99,11 @@ class Debugger:
             if self.script:
                 await self.gdb.ask("-target-detach")
 
-        with contextlib.suppress(GdbError):
-            await self.target.halted(detach)
+        with contextlib.suppress(GdbError, TimeoutError):
+            await asyncio.wait_for(self.target.halted(detach), _SECONDS_TO_DETACH)
         await self.gdb.close()
+        if self.script and not self._is_closing:
+            memory.recover(self.script.process)
 
     def pause(self) -> None:
         self._wants_pause = True
@@ -103,7 +115,8 @@ class Debugger:
         """The caller is the Python thread that is in native code. It may be to stop when that returns."""
         caller = caller or (self.stop and self.stop.caller_of(self.stop.thread)) or 0
         await self._leave_stop()
-        self.step, landing = None, caller * lands
+        await self._end_step()
+        landing = caller * lands
         is_held = self._front.wants_hold() or bool(landing)
         if self._holding and is_held:
             await self._holding.begin(caller)
@@ -115,16 +128,23 @@ class Debugger:
         frames, landing = await self.stop.native_frames(thread), self.stop.caller_of(thread) or 0
         self.step = Step(motion, thread, frames[0], len(frames), landing)  # type: ignore[arg-type]
         await self._leave_stop()
+        with contextlib.suppress(GdbError):
+            added = await self.gdb.ask("-break-insert", "-p", thread.number, "__cxa_begin_catch")
+            self._catching = added["bkpt"]["number"]
         await self._take_step(self.step, frames, has_ended_line=False)
 
     async def execute(self, command: str) -> str:
         """Anything in gdb's own language."""
+        if _READS_LINES.match(command):
+            raise GdbError("That command reads further lines, and -exec takes only one.")
+        command = re.sub(r"^\s*(shell\b|!)", "shell exec </dev/null;", command)
         await self.gdb.console("set may-call-functions on")
         try:
             reply = await self.gdb.ask("-interpreter-exec", "console", command)
         finally:
             with contextlib.suppress(GdbError):
                 await self.gdb.console("set may-call-functions off")
+        self._front.breakpoints_changed(self.breakpoints.take_deleted())
         if reply["state"] == "running":
             self.target.is_running, self.stop = True, None
             self._front.went_on(False, 0)
@@ -141,6 +161,11 @@ class Debugger:
 
     async def _frames_of(self, thread: Thread) -> list[NativeFrame]:
         return await stack.native_frames(self.target, self.libraries, thread, self._is_users)
+
+    async def _end_step(self) -> None:
+        catching, self._catching, self.step = self._catching, "", None
+        if catching:
+            await self.gdb.ask("-break-delete", catching)
 
     async def _leave_stop(self) -> None:
         stop, self.stop = self.stop, None
@@ -175,7 +200,7 @@ class Debugger:
 
     async def _weigh(self, event: Json, reason: str) -> None:
         signal, is_pause = event.get("signal-name", ""), self._wants_pause
-        is_ours = reason == "solib-event" or signal == INTERRUPTION
+        is_ours = reason == "solib-event" or signal == INTERRUPTION or event.get("bkptno") == self._catching
         thread = await self.target.thread_of(event)
         if self._holding and event.get("bkptno") in self._holding.returns:
             is_ours = True
@@ -189,6 +214,9 @@ class Debugger:
         if reason == "breakpoint-hit" and not is_ours:
             if await self._stops_at_hit(thread, event):
                 return None
+        elif "watchpoint" in reason:
+            old, new = (event.get("value", {}).get(each, "?") for each in ("old", "new"))
+            return await self._show(thread, "data breakpoint", f"Paused at a watchpoint: from {old} to {new}")
         elif not (is_ours or self.step):
             return await self._show(thread, "step")
         if not self.step:
@@ -201,7 +229,7 @@ class Debugger:
         if self.script and await self.script.is_own_work(thread.id):
             return False
         if number in self.entries.numbers:
-            if await self.entries.follow(number):
+            if await self.entries.follow(number, event["frame"].get("fullname", "")):
                 return False
             await self._show(thread, "step")
         elif point is None:
@@ -247,7 +275,8 @@ class Debugger:
     async def _show(
         self, thread: Thread, reason: str, description: str = "", hits: Sequence[int] = (), signal: str = ""
     ) -> None:
-        self.step, self._wants_pause = None, False
+        self._wants_pause = False
+        await self._end_step()
         await self.entries.clear()
         stop = Stop(
             self.target, self.libraries, self._is_users, thread, reason, description, list(hits), signal

@@ -20,11 +20,13 @@ class Entries:
         self._target, self._gdb, self._libraries, self._is_users = target, target.gdb, libraries, is_users
         # By gdb's number. For one that is only on the way to the kernel, that kernel's virtual function.
         self.numbers: dict[str, int | None] = {}
+        self._users: set[str] = set()
         self._is_adding = False
 
     def on_notice(self, name: str, facts: Json) -> None:
         if name == "breakpoint-created" and self._is_adding:
             self.numbers[facts["bkpt"]["number"]] = None
+            self._users.add(facts["bkpt"]["number"])
 
     async def add_users(self) -> None:
         """Each function in the user's own sources."""
@@ -62,10 +64,11 @@ class Entries:
                             each.virtual
                         )
 
-    async def follow(self, number: str) -> bool:
-        """Call at a hit. False if this is the kernel; otherwise its entry gets a breakpoint too."""
+    async def follow(self, number: str, source: str) -> bool:
+        """Call at a hit. False if this is the kernel; otherwise it is only on the way there."""
         if (virtual := self.numbers[number]) is None:
-            return False
+            # A template from a header goes by the names of the user's functions and lambdas too.
+            return number in self._users and not self._is_users(source)
         argument = _FIRST_ARGUMENT.get(os.uname().machine)
         address = await self._gdb.number(f"(*(void ***) {argument})[{virtual}]")
         path = next(

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import re
 import shutil
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -89,8 +91,8 @@ class Gdb:
         self._process.stdin.close()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _SECONDS_TO_EXIT)
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
+        if self._process.returncode is None:
+            self._kill()
         await self._reading
 
     async def _read(self) -> None:
@@ -109,15 +111,19 @@ class Gdb:
             self._notify(record["message"], (payload or {}) | {"printed": "".join(self._printed)})
         elif kind in ("console", "log", "output"):
             self._printed.append(payload + "\n" * (kind == "output"))
-        elif (
-            kind == "result"
-            and self._reply
-            and record["token"] == self._reply[0]
-            and not self._reply[1].done()
-        ):
-            if record["message"] == "error":
-                self._reply[1].set_exception(GdbError(payload["msg"]))
-            else:
-                self._reply[1].set_result(
-                    (payload or {}) | {"printed": "".join(self._printed), "state": record["message"]}
-                )
+        elif kind == "result" and self._reply and record["token"] == self._reply[0]:
+            self._answer(self._reply[1], record["message"], payload or {})
+
+    def _answer(self, reply: "asyncio.Future[Json]", state: str, payload: Json) -> None:
+        if reply.done():
+            # It has failed after resuming, as when the process dies meanwhile, and would hold that for ever.
+            if state == "error":
+                self._kill()
+        elif state == "error":
+            reply.set_exception(GdbError(payload["msg"]))
+        else:
+            reply.set_result(payload | {"printed": "".join(self._printed), "state": state})
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)

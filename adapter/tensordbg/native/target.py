@@ -81,7 +81,7 @@ class Target:
             done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             self._jobs.append((work, done))
             self.interrupt()
-        return await done
+        return await asyncio.shield(done)
 
     def interrupt(self) -> None:
         with contextlib.suppress(ProcessLookupError):

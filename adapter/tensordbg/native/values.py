@@ -118,10 +118,16 @@ class Reader:
 
     async def _variable(self, name: str, facts: Json, expression: str) -> Variable:
         kind, text = facts.get("type", ""), facts.get("value") or "<cannot be read>"
+        has_children = facts.get("numchild", "0") != "0" or "dynamic" in facts
         with contextlib.suppress(GdbError):
-            if expression and (tensor := await arrays.as_tensor(self._target, expression, kind)):
+            real = await self._resolved(kind) if has_children else kind
+            if expression and re.fullmatch(r"std::optional<.*>", real):
+                if await self._gdb.number(f"({expression})._M_payload._M_engaged"):
+                    return await self.evaluate(f"({expression})._M_payload._M_payload._M_value", name)
+                return Variable(name, "nullopt", kind)
+            if expression and (tensor := await arrays.as_tensor(self._target, expression, real)):
                 return presented(name, tensor, expression, kind)
-            if expression and (sequence := await arrays.elements_of(self._target, expression, kind)):
+            if expression and (sequence := await arrays.elements_of(self._target, expression, real)):
                 return Variable(
                     name,
                     f"length {sequence[1]}",
@@ -129,10 +135,21 @@ class Reader:
                     expression,
                     functools.partial(self._elements, *sequence),
                 )
-        has_children = facts.get("numchild", "0") != "0" or facts.get("has_more") == "1"
+        has_children &= facts.get("numchild", "0") != "0" or facts.get("has_more") == "1"
         children = functools.partial(self._children, facts["name"]) if has_children else None
         # A reference shows its address first.
         return Variable(name, re.sub(r"^@0x\w+: ", "", text), kind, expression, children)
+
+    async def _resolved(self, kind: str) -> str:
+        """Through the names that stand for another type, such as `variable_list`."""
+        kind = arrays.bare(kind)
+        while re.fullmatch(r"[\w:]+", kind) and not arrays.is_known(kind):
+            if (
+                inner := arrays.bare((await self._gdb.console(f"whatis {kind}")).removeprefix("type = "))
+            ) == kind:
+                break
+            kind = inner
+        return kind
 
     async def _elements(self, pointer: str, count: int) -> list[Variable]:
         return [

@@ -75,12 +75,7 @@ async def _enter_node(link: Link, session: Session, thread: int) -> None:
             why = f"Found no kernel of {node['name']} to stop in."
         except Refusal as refusal:
             why = f"Computing {node['name']} again has failed: {refusal}"
-        if link.last_motion != "continue":
-            return await _come_back(link, session, body | {"reason": "step", "hitBreakpointIds": []}, why)
-        await _disarm(link)
-        with contextlib.suppress(Refusal):
-            await motion.move("continue", session, {"threadId": thread})
-        return None
+        await _come_back(link, session, body | {"reason": "step", "hitBreakpointIds": []}, why)
 
     link.spawn(compute())
 
@@ -89,4 +84,9 @@ async def _come_back(link: Link, session: Session, body: Json, why_not_entered: 
     if not link.last_motion:
         session.say(why_not_entered)
     await _disarm(link)
-    session.announce_stop(body)
+    # The step that has led into native code is over for the user, who has chosen Continue there.
+    if link.last_motion == "continue" and body["reason"] == "step":
+        with contextlib.suppress(Refusal):
+            await motion.move("continue", session, {"threadId": body["threadId"]})
+    else:
+        session.announce_stop(body)

@@ -98,8 +98,7 @@ class Link:
             self.went_on(False, 0)
 
     async def _update(self) -> None:
-        launch = self._session.launch
-        is_needed = bool(self.points or self.is_entering or launch.get("nativeCrashes"))
+        is_needed = self._is_needed()
         debugger = None if self.program or self.frozen.is_set() else self.debugger
         if debugger and (not is_needed or (self._has_cuda() and self._options().gdb != debugger.options.gdb)):
             await self.close()
@@ -139,6 +138,9 @@ class Link:
     async def _set(self, debugger: Debugger) -> None:
         await debugger.breakpoints.set(self.points)
 
+    def _is_needed(self) -> bool:
+        return bool(self.points or self.is_entering or self._session.launch.get("nativeCrashes"))
+
     def _has_cuda(self) -> bool:
         return any(point.path.endswith(CUDA_SUFFIXES) for point in self.points)
 
@@ -149,6 +151,8 @@ class Link:
             isinstance(each, str) for each in (gdb or "", *source_map.values())
         ):
             raise GdbError('"gdb" has to be a path, and "sourceFileMap" has to map folders to folders.')
+        if not isinstance(launch.get("nativeCrashes", True), bool):
+            raise GdbError('"nativeCrashes" has to be true or false.')
         path = mi.locate(gdb, self._has_cuda())
         return Options(path, launch.get("nativeCrashes", True), launch.get("justMyCode", True), source_map)
 
@@ -208,7 +212,7 @@ class Link:
             for work in deferred:
                 with contextlib.suppress(Refusal):
                     await work()
-        if self.debugger and not self.points:
+        if self.debugger and not (self._is_needed() or self.program):
             await self.update()
 
     def ended(self, exit_code: int | None) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mindspore import context, log
-from mindspore.graph import api
+from mindspore.graph import api, jit_trace
 from mindspore.graph._parse import parser
 
 from tensordbg.engine.engine import Engine
@@ -68,12 +68,16 @@ class Compiled:
 
     def call(self, owner: Any, title: str, native: Python, python: Python, args: Any, kwargs: Any) -> Any:
         engine = self._engine
-        if state.is_in_graph:
+        is_only_compiled = title in replays.ONLY_COMPILED
+        if state.is_in_graph and not is_only_compiled:
             return python(*args, **kwargs)
         if engine.orders.pending:
             engine.before_run()
         function = self._functions.get(owner) or self._functions.setdefault(owner, _Function())
-        if not self.guard.call(self._needs_nodes, function):
+        is_wanted = self.guard.call(self._needs_nodes, function)
+        if is_only_compiled and is_wanted:
+            engine.say_once(f"Cannot stop inside {replays.ONLY_COMPILED[title]}, which runs only compiled.")
+        if is_only_compiled or not is_wanted:
             with contextlib.suppress(_NodesWanted):
                 return self._call_natively(
                     function, title, native, functools.partial(python, *args, **kwargs), args, kwargs
@@ -88,7 +92,7 @@ class Compiled:
             result = python(*args, **kwargs)
             if (watch := engine.thread.eager) and (step := engine.thread.step) and step.motion == "out":
                 engine.end_step(watch)
-        if engine.checks.is_on and not (state.is_in_optimizer or is_gradient(title)):
+        if engine.checks.is_on and _gives_results() and not is_gradient(title):
             engine.checks.guard.call(self._inspector.after_results, title, result)
         return result
 
@@ -110,7 +114,7 @@ class Compiled:
         if phase not in function.graphs:
             function.graphs[phase] = Graph.read(executor, phase)
             function.is_watched_closely |= function.graphs[phase].prints and engine.recorder.is_on
-            if self._needs_nodes(function):
+            if call.title not in replays.ONLY_COMPILED and self._needs_nodes(function):
                 return True
         graph = call.graph = function.graphs[phase]
         if graph.may_write and not state.is_in_optimizer:
@@ -132,7 +136,7 @@ class Compiled:
         engine = self._engine
         if engine.thread.eager and not state.is_in_optimizer:
             engine.drop_eager_run()
-        with contextlib.ExitStack() as stack, tensors.unseen():
+        with contextlib.ExitStack() as stack, tensors.unseen(), replays.as_python(False):
             call = self._thread.call = _Call(function, title, stack)
             try:
                 result = native(*args, **kwargs)
@@ -157,7 +161,9 @@ class Compiled:
                 if note := self.guard.call(links.note, engine, title, args, outputs, None):
                     note.replay = replay
                 if engine.checks.is_on:
-                    engine.host.untraced(engine.checks.guard.call, replay.check, outputs, is_gradient(title))
+                    engine.host.untraced(
+                        engine.checks.guard.call, replay.check, outputs, is_gradient(title), _gives_results()
+                    )
         return result
 
     def _needs_nodes(self, function: _Function) -> bool:
@@ -189,6 +195,11 @@ def is_gradient(title: str) -> bool:
     return title == "after_grad"
 
 
+def _gives_results() -> bool:
+    """Not within a gradient, a step or a cell, nor for one of MindSpore's own helpers."""
+    return state.depth == 1 and not state.is_in_optimizer
+
+
 def _lines_of(code: Any) -> Iterator[int]:
     yield from (
         line
@@ -197,6 +208,20 @@ def _lines_of(code: Any) -> Iterator[int]:
     )
     for inner in code.co_consts:
         yield from _lines_of(inner) if hasattr(inner, "co_lines") else ()
+
+
+@contextlib.contextmanager
+def _within_run() -> Iterator[None]:
+    """For such as the unscaling of gradients, which is no run of its own."""
+    state.depth += 2
+    try:
+        yield
+    finally:
+        state.depth -= 2
+
+
+def _leave_unwatched(engine: Engine, mode: str) -> None:
+    engine.checks.cannot_watch(f'Code under jit(capture_mode="{mode}") has no nodes, and is not checked.')
 
 
 def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
@@ -213,7 +238,8 @@ def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
         if state.is_unseen or (engine.thread.is_looking and not state.is_replaying):
             return call_jit(self, *args, **kwargs)
         title, owner = self.fn.__name__, self.fn if self.obj is None else self.obj
-        with runs.call(title, None, args, is_gradient(title)):
+        is_helper = self.fn.__module__.startswith("mindspore.") and not is_gradient(title)
+        with _within_run() if is_helper else runs.call(title, None, args, is_gradient(title)):
             if engine.needs_eager_nodes and not (state.is_in_optimizer or state.is_in_graph):
                 with tensors.unseen():
                     engine.note_arguments(self.fn, args, kwargs)
@@ -234,6 +260,24 @@ def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
     def note_and_parse(self: Any, *args: Any, **kwargs: Any) -> None:
         start_parsing(self, *args, **kwargs)
         compiled.guard.call(compiled.note_parsed, self.fn)
+
+    capture_bytecode, capture_trace = api.PIJitCaptureContext.__call__, api._jit_trace
+
+    @replaces(api.PIJitCaptureContext, "__call__")
+    def say_and_capture(self: Any, fn: Any) -> Any:
+        _leave_unwatched(engine, "bytecode")
+        return capture_bytecode(self, fn)
+
+    @replaces(api, "_jit_trace")
+    def say_and_trace(*args: Any) -> Any:
+        _leave_unwatched(engine, "trace")
+        return capture_trace(*args)
+
+    @replaces(jit_trace, "_get_caller_lines")
+    def get_lines_with_source() -> tuple[list[str], list[int]]:
+        """The original fails on a frame that has no source, as those beneath the script have."""
+        frames = engine.user_frames()
+        return [each.f_code.co_filename for each in frames], [each.f_lineno for each in frames]
 
     @replaces(context, "_get_mode")
     def get_this_threads_mode() -> Any:

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from mindspore.ops.composite import base
+from mindspore.ops.function.grad import grad_func
 
 from tensordbg.checks.harm import LOSS
 from tensordbg.engine.engine import Engine
@@ -69,3 +70,7 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector, runs: Runs) -> N
         finally:
             state.is_in_backward = outer
             state.depth -= 1
+
+    # For `vjp`.
+    grad_func._pynative_func_grad_forward = forward_in_run
+    grad_func._pynative_func_grad_backward = backward_in_run

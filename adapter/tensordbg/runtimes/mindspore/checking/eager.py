@@ -144,6 +144,14 @@ def returned_by(title: str) -> Harm:
 
 
 def follow_host(engine: Engine, inspector: Inspector) -> None:
+    set_data = mindspore.Parameter.set_data
+
+    @replaces(mindspore.Parameter, "set_data")
+    def check_and_set(self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if inspector.ledger.entries and engine.checks.is_on and isinstance(data, mindspore.Tensor):
+            engine.checks.guard.call(inspector.trail.reaches, data, WEIGHTS if self.requires_grad else HOST)
+        return set_data(self, data, *args, **kwargs)
+
     def follow(name: str) -> None:
         convert = getattr(mindspore.Tensor, name)
 

@@ -22,11 +22,13 @@ from tensordbg.runtimes.mindspore.graphs import Graph
 from tensordbg.runtimes.mindspore.state import state
 
 _ATTRIBUTE = "_tensordbg_python"
+# By the name of the function that each gives, whose Python only calls it again.
+ONLY_COMPILED = {"after_vmap": "vmap", "after_taylor_grad": "jet", "_wrap_container": "jvp"}
 
 
 @contextlib.contextmanager
-def as_python() -> Iterator[None]:
-    outer, state.is_in_graph = state.is_in_graph, True
+def as_python(is_on: bool = True) -> Iterator[None]:
+    outer, state.is_in_graph = state.is_in_graph, is_on
     try:
         yield
     finally:
@@ -76,16 +78,12 @@ class Replay:
     python: Any
     watch_closely: Callable[[], None]
 
-    def check(self, results: Sequence[Any], is_gradient: bool) -> None:
+    def check(self, results: Sequence[Any], is_gradient: bool, is_result: bool) -> None:
         weights = self.graph.weights if self.before else []
         if not (bad := set(map(id, bad_among([*results, *weights])))):
             return
-        # A gradient does harm only if it is applied, and a function within a gradient is not yet a result.
-        harm = (
-            None
-            if is_gradient or (state.depth > 1 and api._pynative_executor.grad_flag())
-            else returned_by(self.title)
-        )
+        # A gradient does harm only if it is applied.
+        harm = returned_by(self.title) if is_result and not is_gradient else None
         outputs = [
             Slot(
                 "",
@@ -160,9 +158,14 @@ class Replay:
     def _repeat(
         self, work: Callable[[], Mapping[Hashable, Any]], cells: Any, inputs: Sequence[Tensor]
     ) -> Mapping[Hashable, Tensor]:
+        if self.title in ONLY_COMPILED:
+            raise Unreproduced(f"MindSpore runs {ONLY_COMPILED[self.title]} only compiled")
         ledger, memories = self.inspector.ledger, list(map(tensors.elements, self.graph.parameters))
         entries, now = dict(ledger.entries), [each.copy() for each in memories]
         try:
+            for parameter in self.graph.parameters:
+                # Its record is of what the call has left there.
+                ledger.entries.pop(tensors.identity(parameter), None)
             for parameter, old in zip(self.graph.inputs, self.before, strict=True):
                 np.copyto(tensors.elements(parameter), old)
             with _repeating():
