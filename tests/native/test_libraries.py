@@ -272,7 +272,8 @@ def test_a_crash_stops_in_the_kernel(debug, calling, sums, given, marker, signal
 
 def test_the_session_ends_at_a_native_stop_and_ctrl_c_stays_the_scripts(debug, calling, sums):
     script = calling("""
-        import os
+        import os, signal
+        signal.signal(2, signal.default_int_handler)
         try:
             os.kill(os.getpid(), 2)
             time.sleep(60)

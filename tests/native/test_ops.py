@@ -18,7 +18,7 @@ AT_LAST = {"line": "out[row", "condition": "row == 1 && column == 2"}
 
 def extended(built, name, text):
     """The sample, and then more."""
-    path = built / f"more_{name}"
+    path = built / name.replace("pool_", "more_")
     path.write_text((built / name).read_text() + textwrap.dedent(text), encoding="utf-8")
     return Script(path)
 

@@ -1,10 +1,13 @@
 """Holds threads at their first Python instruction after a native stop.
 
 During that stop the adapter cannot reach the agent. It writes to a pipe instead, and has gdb let only the
-pipe's reader run for a moment. That sets a trap on each frame, before the script can go on.
+pipe's reader run for a moment. That sets a trap on each frame, before the script can go on. cuda-gdb cannot
+run one thread alone, so there a signal has the main thread wait for the reader.
 """
 
+import ctypes
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -17,6 +20,8 @@ from tensordbg.engine.origins import running_frames
 
 # One that Python has not set aside for a kind of tool.
 _TOOL = 3
+# A real-time signal that nothing else is likely to use.
+SIGNAL = 61
 # A thread may be held with a lock that the release needs.
 _MOST_SECONDS = 10
 
@@ -34,9 +39,21 @@ class Holder:
         # The adapter opens it through /proc. The other end only keeps it from ending.
         self.pipe, _ = os.pipe()
         self.thread = 0
+        self._served = threading.Semaphore(0)
+        self._pydevd = pydevd
         with self._changed:
             pydevd.spawn(self._serve)
             self._changed.wait_for(lambda: self.thread)
+
+    def take_signal(self) -> None:
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+        def on_main_thread(_: object) -> int:
+            signal.signal(SIGNAL, lambda *_: self._pydevd.untraced(self._served.acquire, True, 1))
+            return 0
+
+        # For good, since the interpreter holds only its address.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(on_main_thread))
+        ctypes.pythonapi.Py_AddPendingCall(on_main_thread, None)
 
     def release(self, landing: int) -> None:
         """Once for each hold."""
@@ -54,11 +71,12 @@ class Holder:
         with self._changed:
             self.thread = threading.get_native_id()
             self._changed.notify_all()
-        while os.read(self.pipe, 1):
+        while order := os.read(self.pipe, 1):
             with self._changed:
                 self._holds += 1
                 self._trap(lambda thread: not getattr(thread, "is_pydev_daemon_thread", False))
-                self._changed.notify_all()
+            if order == b"s":
+                self._served.release()
 
     def _trap(self, is_wanted: Callable[[threading.Thread], bool]) -> None:
         wanted, tops = (

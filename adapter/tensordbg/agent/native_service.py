@@ -5,7 +5,7 @@ import dataclasses
 import os
 
 import tensordbg
-from tensordbg.agent.holding import Holder
+from tensordbg.agent.holding import SIGNAL, Holder
 from tensordbg.agent.host import DebugpyHost
 from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.engine import board
@@ -31,10 +31,15 @@ class NativeService:
             "process": os.getpid(),
             "board": self._engine.board.open(),
             "pipe": self._holder.pipe,
+            "signal": SIGNAL,
             "holder": self._holder.thread,
             "libraries": self._pydevd.library_folders(),
             "debuggers": [os.path.dirname(tensordbg.__file__), self._pydevd.folder],
         }
+
+    def take_signal(self) -> None:
+        assert self._holder
+        self._holder.take_signal()
 
     def gdb_has_left(self) -> None:
         self._engine.board.is_on = False

@@ -74,7 +74,7 @@ class Debugger:
         self.libraries = Libraries(self.target, front.show_work)
         self.breakpoints = Breakpoints(self.gdb, self.libraries)
         self.entries = Entries(self.target, self.libraries, self._is_users)
-        self._holding = script and Holding(self.target, script, self._frames_of)
+        self.holding = script and Holding(self.target, script, self._frames_of)
         self.stop: Stop | None = None
         self.step: Step | None = None
         # While a step is under way, gdb's breakpoint for each `catch`. A step would not notice a throw.
@@ -91,6 +91,8 @@ class Debugger:
                 raise GdbError(f"gdb may not attach to the script. {' '.join(str(error).split())}") from None
             self.libraries.add_program(os.readlink(f"/proc/{self.script.process}/exe"))
             await self.libraries.take_new()
+        if self.holding:
+            await self.holding.prepare()
         await self.gdb.ask("-catch-load", ".")
 
     async def close(self) -> None:
@@ -118,15 +120,16 @@ class Debugger:
         await self._end_step()
         landing = caller * lands
         is_held = self._front.wants_hold() or bool(landing)
-        if self._holding and is_held:
-            await self._holding.begin(caller)
+        if self.holding and is_held:
+            await self.holding.begin(caller)
         await self.target.resume("-exec-continue")
         self._front.went_on(is_held and self.script is not None, landing)
 
-    async def begin_step(self, motion: str, thread: Thread) -> None:
+    async def begin_step(self, motion: str, thread: Thread, lands: bool) -> None:
+        """`lands` is whether Python is to stop if the step leaves native code."""
         assert self.stop
         frames, landing = await self.stop.native_frames(thread), self.stop.caller_of(thread) or 0
-        self.step = Step(motion, thread, frames[0], len(frames), landing)  # type: ignore[arg-type]
+        self.step = Step(motion, thread, frames[0], len(frames), landing * lands)  # type: ignore[arg-type]
         await self._leave_stop()
         with contextlib.suppress(GdbError):
             added = await self.gdb.ask("-break-insert", "-p", thread.number, "__cxa_begin_catch")
@@ -202,9 +205,9 @@ class Debugger:
         signal, is_pause = event.get("signal-name", ""), self._wants_pause
         is_ours = reason == "solib-event" or signal == INTERRUPTION or event.get("bkptno") == self._catching
         thread = await self.target.thread_of(event)
-        if self._holding and event.get("bkptno") in self._holding.returns:
+        if self.holding and event.get("bkptno") in self.holding.returns:
             is_ours = True
-            await self._holding.at_return(thread)
+            await self.holding.at_return(thread)
             if self.target.is_running:
                 return None
         if is_ours and is_pause:

@@ -24,14 +24,23 @@ class Holding:
         self._target, self._script, self._frames_of = target, script, frames_of
         # gdb's breakpoints at which a kernel that has the interpreter's lock returns.
         self.returns: set[str] = set()
+        # Whether gdb can run one thread alone.
+        self.can_lock = False
+
+    async def prepare(self) -> None:
+        with contextlib.suppress(GdbError):
+            await self._target.gdb.console("set scheduler-locking on")
+            await self._target.gdb.console("set scheduler-locking off")
+            self.can_lock = True
 
     async def begin(self, caller: int) -> None:
         """The caller is the Python thread that is in native code."""
         target, script = self._target, self._script
         with contextlib.suppress(GdbError, OSError, KeyError):
-            Path(f"/proc/{script.process}/fd/{script.pipe}").write_bytes(b"!")
+            is_signalled = self._is_signalled(caller)
+            Path(f"/proc/{script.process}/fd/{script.pipe}").write_bytes(b"s" if is_signalled else b"!")
             threads = await self._threads()
-            if await self._run_alone(threads[script.holder]) or not caller:
+            if not is_signalled and (await self._run_alone(threads[script.holder]) or not caller):
                 return
             level = len(await self._frames_of(threads[caller]))
             [frame] = (await target.gdb.ask("-stack-list-frames", level, level))["stack"]
@@ -43,10 +52,21 @@ class Holding:
     async def at_return(self, caller: Thread) -> None:
         """Any other thread that ran now might get the lock first, and hand it back to the caller."""
         with contextlib.suppress(GdbError, OSError, KeyError):
+            if self._is_signalled(caller.id):
+                await self._target.select(caller)
+                await self._target.gdb.console(f"queue-signal SIG{self._script.signal}")
+                return
             holder = (await self._threads())[self._script.holder]
             for thread in (holder, caller, holder):
                 if self._target.is_running or await self._run_alone(thread):
                     return
+
+    def _is_signalled(self, caller: int) -> bool:
+        if self.can_lock or caller != self._script.process:
+            return False
+        # With no handler yet, the signal would end the script.
+        caught = Path(f"/proc/{self._script.process}/status").read_text().partition("SigCgt:")[2].split()[0]
+        return bool(int(caught, 16) >> (self._script.signal - 1) & 1)
 
     async def _threads(self) -> dict[int, Thread]:
         return {each.id: each for each, _ in await self._target.threads()}

@@ -26,8 +26,9 @@ class Script:
     process: int
     # The address of `engine.board`'s text.
     board: int
-    # Of `agent.holding`: the descriptor and the thread.
+    # Of `agent.holding`: the descriptor, the signal and the thread.
     pipe: int
+    signal: int
     holder: int
     # The folders that `justMyCode` leaves out, and those that never show.
     libraries: list[str]

@@ -124,6 +124,8 @@ class Link:
             await debugger.go_on()
 
         await debugger.target.halted(set_and_go_on)
+        if debugger.holding and not debugger.holding.can_lock:
+            self.spawn(self._catch_up([lambda: self._session.agent("take_signal")], False, 0))
 
     async def _start(self, options: Options, script: Script | None) -> Debugger:
         debugger = Debugger(options, self, script)
@@ -201,7 +203,7 @@ class Link:
             self.held_events.pop(0)()
         if is_held or self.deferred or was_frozen:
             deferred, self.deferred = self.deferred, []
-            self.spawn(self._catch_up(deferred, is_held, 0 if self.is_at_node else landing))
+            self.spawn(self._catch_up(deferred, is_held, landing))
 
     async def _catch_up(
         self, deferred: list[Callable[[], Awaitable[object]]], is_held: bool, landing: int

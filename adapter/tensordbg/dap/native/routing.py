@@ -103,7 +103,7 @@ class Routes:
             return answer.result()
         if command in _SETTINGS:
             return self._defer(command, arguments, lambda: answer)
-        answer.add_done_callback(lambda done: done.exception())
+        answer.add_done_callback(lambda done: done.cancelled() or done.exception())
         if command in _STARTS:
             return {}
         if command == "threads":

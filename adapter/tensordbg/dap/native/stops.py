@@ -127,7 +127,9 @@ async def move(motion: str, link: Link, stop: Stop, arguments: Json) -> Json:
     if motion == "continue":
         await link.debugger.go_on()
         return {"allThreadsContinued": True}
-    await link.debugger.begin_step(motion, link.shown.thread(stop, arguments["threadId"]))
+    await link.debugger.begin_step(
+        motion, link.shown.thread(stop, arguments["threadId"]), not link.is_at_node
+    )
     return {}
 
 
