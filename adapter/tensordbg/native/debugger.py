@@ -27,6 +27,7 @@ _SECONDS_TO_DETACH = 3
 # The sources of compilers, toolkits and frameworks.
 _HEADERS = re.compile(
     r"/usr/(include|lib)/|/include/c\+\+/|/sysroot/|/targets/[\w-]+/include/|/(site|dist)-packages/"
+    r"|/include/(ATen|c10|torch|pybind11|eigen3|python3[\w.]*)/"
 )
 
 # These would wait for more lines, on the pipe by which gdb gets its commands.
