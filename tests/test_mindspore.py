@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensordbg as package
-from checking import finding_of
+from checking import check, finding_of
 from dap_client import MINDSPORE_PYTHON
 from recording import record
 
@@ -239,6 +239,17 @@ def test_bad_data_and_a_mask(d):
     assert d.start(script).stop()["line"] == script.line("data")
     assert re.search("batch.*row 1", finding_of(d)[1])
     d.finish()
+
+
+def test_optional_checks_find_or_say_that_they_cannot(write):
+    script = write(
+        HEADER.format("PYNATIVE_MODE") + "ms.Tensor([1.0, 2.0]) - ms.Tensor([[1.0], [2.0]])  # @wide"
+    )
+    outcome = check(PYTHON, script, "--check", "broadcast", "--check", "index")
+    assert [(each["check"], each["line"]) for each in outcome.findings] == [
+        ("broadcast", script.line("wide"))
+    ]
+    assert "The check index does not look at MindSpore's ops" in outcome.stdout + outcome.stderr
 
 
 @MODES

@@ -22,3 +22,10 @@ def install(engine: Engine) -> None:
     compiled.install(engine, calls, graphs)
     eager.follow_host(engine, inspector)
     printing.install(engine)
+
+    def say_what_is_not_checked() -> None:
+        for name in sorted(engine.checks.by_node.on & {"index", "cut-gradient"}):
+            engine.checks.cannot_watch(f"The check {name} does not look at MindSpore's ops.")
+
+    engine.checks.on_change.append(say_what_is_not_checked)
+    say_what_is_not_checked()
