@@ -24,7 +24,7 @@ from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.graphs import Graph
 from tensordbg.runtimes.mindspore.links import links
 from tensordbg.runtimes.mindspore.runs import Runs
-from tensordbg.runtimes.mindspore.state import state
+from tensordbg.runtimes.mindspore.state import is_seen, state
 from tensordbg.runtimes.patching import replaces
 from tensordbg.store.files import canonical
 
@@ -235,7 +235,7 @@ def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
 
     @replaces(api._JitExecutor, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if state.is_unseen or (engine.thread.is_looking and not state.is_replaying):
+        if not is_seen(engine.thread):
             return call_jit(self, *args, **kwargs)
         title, owner = self.fn.__name__, self.fn if self.obj is None else self.obj
         is_helper = self.fn.__module__.startswith("mindspore.") and not is_gradient(title)

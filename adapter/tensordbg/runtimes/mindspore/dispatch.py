@@ -17,7 +17,7 @@ from tensordbg.runtimes.mindspore import tensors
 from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.links import links
 from tensordbg.runtimes.mindspore.nodes import Nodes
-from tensordbg.runtimes.mindspore.state import state
+from tensordbg.runtimes.mindspore.state import is_seen, state
 from tensordbg.runtimes.patching import replaces
 
 _BACKWARD = api._PyNativeExecutor.grad.__code__
@@ -34,7 +34,7 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector) -> None:
 
     def run(name: str, function: Callable[..., Any], args: Any, is_in_rule: bool = False) -> Any:
         """A rule is MindSpore's own for a derivative, whose results are checked as a whole."""
-        if state.is_unseen or name in _NOT_NODES or (thread.is_looking and not state.is_replaying):
+        if not is_seen(thread) or name in _NOT_NODES:
             return function(*args)
         is_node = engine.sees_eager_ops and not state.is_replaying
         is_checked = checks.is_on and not state.is_in_optimizer

@@ -13,7 +13,7 @@ from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.links import Note, links
 from tensordbg.runtimes.mindspore.nodes import Nodes
 from tensordbg.runtimes.mindspore.runs import Runs
-from tensordbg.runtimes.mindspore.state import state
+from tensordbg.runtimes.mindspore.state import is_seen, state
 from tensordbg.runtimes.patching import replaces
 
 
@@ -26,14 +26,11 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector, runs: Runs) -> N
             untraced(nodes.guard.call, nodes.before_derivative, name, note and note.origin, gradients)
 
     def after(node: str, note: Note | None, is_watched: bool, found: Any, given: Any) -> None:
-        outer, state.is_unseen = state.is_unseen, True
-        try:
+        with tensors.unseen():
             if checks.is_on:
                 untraced(checks.guard.call, inspector.after_derivative, node, note, given, found)
             if is_watched:
                 untraced(nodes.guard.call, nodes.after_derivative, given, found)
-        finally:
-            state.is_unseen = outer
 
     def follow(roots: Any) -> None:
         is_watched = engine.sees_eager_ops and not state.is_replaying
@@ -42,12 +39,9 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector, runs: Runs) -> N
             if is_watched:
                 node.register_prehook(functools.partial(before, node.name(), note))
 
-    def is_seen() -> bool:
-        return not state.is_unseen and (state.is_replaying or not engine.thread.is_looking)
-
     @replaces(base, "_pynative_func_grad_forward")
     def forward_in_run(fn: Any, *args: Any, **kwargs: Any) -> Any:
-        if not is_seen():
+        if not is_seen(engine.thread):
             return forward(fn, *args, **kwargs)
         with runs.call("grad", None, args, is_gradient=True):
             outputs = forward(fn, *args, **kwargs)
@@ -61,7 +55,7 @@ def install(engine: Engine, nodes: Nodes, inspector: Inspector, runs: Runs) -> N
 
     @replaces(base, "_pynative_func_grad_backward")
     def backward_in_run(*args: Any) -> Any:
-        if not is_seen():
+        if not is_seen(engine.thread):
             return backward(*args)
         outer, state.is_in_backward = state.is_in_backward, True
         state.depth += 1

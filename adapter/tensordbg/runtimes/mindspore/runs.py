@@ -12,7 +12,7 @@ from tensordbg.runtimes.mindspore import tensors
 from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.health import Steps
 from tensordbg.runtimes.mindspore.links import links
-from tensordbg.runtimes.mindspore.state import state
+from tensordbg.runtimes.mindspore.state import is_seen, state
 from tensordbg.runtimes.patching import replaces
 
 OPTIMIZERS = (nn.Optimizer, optim.Optimizer)
@@ -80,7 +80,7 @@ def install(engine: Engine, runs: Runs, inspector: Inspector, call_compiled: Cal
 
     @replaces(nn.Cell, "__call__")
     def call_in_run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if state.is_unseen or (thread.is_looking and not state.is_replaying):
+        if not is_seen(thread):
             return call_cell(self, *args, **kwargs)
         call = step if isinstance(self, OPTIMIZERS) and not state.is_in_optimizer else call_in_scope
         if state.depth:

@@ -6,6 +6,8 @@ from typing import Any
 
 from mindspore import nn
 
+from tensordbg.engine.engine import ThreadState
+
 # The innermost cell that is being called, and the same of those around it.
 Cells = tuple[Any, "Cells"] | None
 # Their modules hold the cells that only wrap a model for training.
@@ -30,6 +32,11 @@ class State(threading.local):
 
 state = State()
 _paths: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictionary()
+
+
+def is_seen(thread: ThreadState) -> bool:
+    """Whether hooks act on a call. Of what the debugger itself runs, they act only on a replay."""
+    return not state.is_unseen and (state.is_replaying or not thread.is_looking)
 
 
 def scope(cells: Cells) -> str:
