@@ -22,6 +22,13 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 
 def pytest_addoption(parser):
     parser.addoption("--model-python", help="Run every debug session with this interpreter alone.")
+    parser.addoption("--full", action="store_true", help="Run the tests that are marked long too.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker("long")])
+        items[:] = [each for each in items if not each.get_closest_marker("long")]
 
 
 def pytest_generate_tests(metafunc):
