@@ -24,27 +24,26 @@ from_conda() {
     return 1
 }
 
-# find_python OLDEST_MINOR: prints an interpreter for which TensorFlow has wheels.
+# find_python VERSION: prints such an interpreter.
 find_python() {
-    local candidate check="import sys, ensurepip; sys.exit(not (3, $1) <= sys.version_info[:2] <= (3, 13))"
-    for candidate in python3 python3.13 python3.12 python3.11 "$ROOT/.cache/python/bin/python"; do
+    local candidate check="import sys, ensurepip; sys.exit('%d.%d' % sys.version_info[:2] != '$1')"
+    for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1"*/bin/python ".cache/python-$1/bin/python"; do
         if has "$candidate" && "$candidate" -c "$check" 2>/dev/null; then
             command -v "$candidate"
             return
         fi
     done
-    from_conda .cache/python python=3.13 ||
-        fail "Needs Python 3.$1 to 3.13 with venv. Install it, for example with: sudo apt install python3 python3-venv"
-    echo "$ROOT/.cache/python/bin/python"
+    from_conda ".cache/python-$1" "python=$1" || fail "Needs Python $1 with venv. Install it from https://python.org."
+    echo ".cache/python-$1/bin/python"
 }
 
-# python_environment FOLDER OLDEST_MINOR PIP_ARGUMENT...: installs again only when the requirements change.
+# python_environment FOLDER VERSION PIP_ARGUMENT...: installs again only when the requirements change.
 python_environment() {
-    local folder=$1 oldest=$2 python
+    local folder=$1 version=$2 python
     shift 2
-    if [ ! -x "$folder/bin/python" ]; then
-        python=$(find_python "$oldest")
-        "$python" -m venv "$folder"
+    if [ ! -x "$folder/bin/python$version" ]; then
+        python=$(find_python "$version")
+        "$python" -m venv --clear "$folder"
     fi
     local stamp
     stamp="$folder/installed-$({ echo "$@" && cat pyproject.toml; } | cksum | tr -d ' ')"
@@ -57,9 +56,9 @@ python_environment() {
 
 need_node() {
     [ ! -d .cache/node/bin ] || PATH="$ROOT/.cache/node/bin:$PATH"
-    if ! has npm || ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
-        from_conda .cache/node nodejs=22 ||
-            fail "Needs Node.js 20 or newer, with npm. Install it from https://nodejs.org, or with: brew install node"
+    if ! has npm || ! node -e 'process.exit(parseInt(process.versions.node) < 26 ? 1 : 0)'; then
+        from_conda .cache/node nodejs=26 ||
+            fail "Needs Node.js 26 or newer, with npm. Install it from https://nodejs.org, or with: brew install node"
         PATH="$ROOT/.cache/node/bin:$PATH"
     fi
 }
@@ -67,18 +66,20 @@ need_node() {
 # need_tensordbg EXTRA: the package in .venv, with a freshly built extension.
 need_tensordbg() {
     need_node
-    python_environment .venv 11 --editable ".[$1]"
+    python_environment .venv "$(cat .python-version)" --editable ".[$1]"
     [ vscode-extension/node_modules/.package-lock.json -nt vscode-extension/package-lock.json ] ||
         npm --prefix vscode-extension ci --no-audit --no-fund
     npm --prefix vscode-extension run --silent package >/dev/null
 }
 
-# A second interpreter for the models, with nothing of tensordbg in it. PyTorch for it would take gigabytes.
-need_newer_python() {
-    python_environment .cache/newer-python 12 "tensorflow>=2.22,<2.23" "numpy<2.6" "jax>=0.11,<0.12" flax optax
+# The oldest and the newest interpreter for a model, with nothing of tensordbg. PyTorch would take gigabytes in each.
+need_other_pythons() {
+    python_environment .cache/older-python 3.11 "tensorflow>=2.22,<2.23" "jax>=0.10,<0.11" flax optax
+    python_environment .cache/newer-python 3.15 "jax>=0.12,<0.13" flax optax
 }
 
-need_mindspore() { python_environment .cache/mindspore 11 "mindspore>=2.10,<2.11" "numpy<2"; }
+# It has no build for Python 3.13 or newer.
+need_mindspore() { python_environment .cache/mindspore 3.11 "mindspore>=2.10,<2.11" "numpy<2"; }
 
 # Sets CODE_SERVER. A copy from conda-forge has to find its own Node.js first on PATH.
 need_code_server() {

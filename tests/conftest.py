@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dap_client import NEWER_PYTHON, Debugger, Script
+from dap_client import OLDER_PYTHON, Debugger, Script
 from shared_session import SharedSession
 
 ROOT = Path(__file__).parent.parent
@@ -36,7 +36,7 @@ def pytest_generate_tests(metafunc):
         return
     pythons = {"own": sys.executable}
     if metafunc.definition.get_closest_marker("both_pythons"):
-        pythons["newer"] = str(NEWER_PYTHON)
+        pythons["older"] = str(OLDER_PYTHON)
     if chosen := metafunc.config.getoption("--model-python"):
         pythons = {"chosen": os.path.abspath(chosen)}
     metafunc.parametrize("python", pythons.values(), ids=pythons)

@@ -13,10 +13,12 @@ import numpy as np
 import psutil
 
 PATIENCE = 120
-# scripts/test makes it: Python 3.12 or newer, with TensorFlow, JAX and nothing of tensordbg.
-NEWER_PYTHON = Path(__file__).parent.parent / ".cache" / "newer-python" / "bin" / "python"
-# Likewise, with MindSpore and the NumPy 1.26 that it needs.
-MINDSPORE_PYTHON = NEWER_PYTHON.parents[2] / "mindspore" / "bin" / "python"
+# scripts/test makes these, with nothing of tensordbg in them. Python 3.11, with TensorFlow and JAX:
+OLDER_PYTHON = Path(__file__).parent.parent / ".cache" / "older-python" / "bin" / "python"
+# Python 3.15, with JAX:
+NEWER_PYTHON = OLDER_PYTHON.parents[2] / "newer-python" / "bin" / "python"
+# With MindSpore and the NumPy 1.26 that it needs:
+MINDSPORE_PYTHON = OLDER_PYTHON.parents[2] / "mindspore" / "bin" / "python"
 CAPABILITIES = {
     "clientID": "tests",
     "adapterID": "tensordbg",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dap_client import NEWER_PYTHON
+from dap_client import OLDER_PYTHON
 
 HEADER = "import jax\nimport jax.numpy as jnp\nfrom jax import lax"
 EITHER = pytest.mark.parametrize("wrap", ["jax.jit", ""], ids=["jit", "eager"])
@@ -18,7 +18,7 @@ EITHER = pytest.mark.parametrize("wrap", ["jax.jit", ""], ids=["jit", "eager"])
     scope="module",
     params=[
         pytest.param(sys.executable, id="own", marks=pytest.mark.xdist_group("jax")),
-        pytest.param(str(NEWER_PYTHON), id="newer", marks=pytest.mark.xdist_group("jax-newer")),
+        pytest.param(str(OLDER_PYTHON), id="older", marks=pytest.mark.xdist_group("jax-older")),
     ],
 )
 def interpreter(request):

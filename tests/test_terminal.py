@@ -7,7 +7,7 @@ import sys
 import pexpect
 import psutil
 
-from dap_client import NEWER_PYTHON
+from dap_client import OLDER_PYTHON
 from prompts import Terminal, column
 
 ENDLESS = """
@@ -102,7 +102,7 @@ def test_a_module_in_another_interpreter_with_its_own_arguments(write, folder):
         """,
         "package/train.py",
     )
-    arguments = ["--python", NEWER_PYTHON, "-m", "package.train", "--python", "x", "-m", "--help"]
+    arguments = ["--python", OLDER_PYTHON, "-m", "package.train", "--python", "x", "-m", "--help"]
     done = run(
         *arguments,
         commands="\ufeff# A comment.\r\n\r\nrun\r\npt reduce_sum\r\ncontinue\r\n",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from dap_client import NEWER_PYTHON
+from dap_client import NEWER_PYTHON, OLDER_PYTHON
 from dialects import DIALECTS, JAX, TENSORFLOW, Dialect
 from shared_session import SharedSession
 
@@ -31,9 +31,9 @@ class Runtime:
 
 def _variants():
     for dialect in DIALECTS:
-        pythons = {"": dialect.python} | (
-            {"-newer": str(NEWER_PYTHON)} if dialect in (TENSORFLOW, JAX) else {}
-        )
+        pythons = {"": dialect.python}
+        pythons |= {"-older": str(OLDER_PYTHON)} if dialect is TENSORFLOW else {}
+        pythons |= {"-newer": str(NEWER_PYTHON)} if dialect is JAX else {}
         for suffix, python in pythons.items():
             for mode in ("eager", "compiled"):
                 group = pytest.mark.xdist_group(dialect.name + suffix)

@@ -61,7 +61,7 @@ SUPPORTED = [
         "torch",
         ("torch",),
         oldest=(2, 9),
-        newest=(2, 14),
+        newest=(2, 16),
         runtimes={
             frozenset({"torch"}): "tensordbg.runtimes.pytorch.install",
             frozenset({"torch", "torch._dynamo"}): "tensordbg.runtimes.pytorch.compiled",
