@@ -14,7 +14,7 @@ from shared_session import SharedSession
 
 ROOT = Path(__file__).parent.parent
 
-pytest_plugins = ["natives", "runtime"]
+pytest_plugins = ["jobs", "natives", "runtime"]
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # Idle threads of OpenMP would spin on the core that the other worker needs.
 os.environ["OMP_WAIT_POLICY"] = "passive"

@@ -161,11 +161,32 @@ class Debugger(Client):
         self.capabilities = self.request("initialize", **CAPABILITIES | configuration.pop("capabilities", {}))
         target = {} if configuration.keys() & {"module", "recording"} else {"program": str(script.path)}
         defaults = {"python": self.python, "console": "internalConsole", "cwd": str(script.path.parent)}
-        launch = self.send("launch", **target | defaults | configuration)
-        self.wait(
+        return self._start(
+            self.send("launch", **target | defaults | configuration), lines, nodes, native, filters
+        )
+
+    def attach(self, script, *lines, nodes=(), filters=("uncaught", "nonfinite"), **configuration):
+        self.script = script
+        self.capabilities = self.request("initialize", **CAPABILITIES)
+        return self._start(self.send("attach", **configuration), lines, nodes, None, filters)
+
+    def child_configuration(self):
+        """Waits until the adapter asks for a session for a child process."""
+        asked = self.wait(lambda m: m["type"] == "request" and m["command"] == "startDebugging")
+        reply = {
+            "type": "response",
+            "request_seq": asked["seq"],
+            "command": "startDebugging",
+            "success": True,
+        }
+        self.write_message(reply | {"seq": next(self._numbers)})
+        return asked["arguments"]["configuration"]
+
+    def _start(self, launch, lines, nodes, native, filters):
+        first = self.wait(
             lambda m: m.get("event") == "initialized" or (m.get("request_seq") == launch and self._keep(m))
         )
-        if not any(message.get("request_seq") == launch for message in self.log):
+        if first["type"] == "event":
             self.statuses = self.break_on_lines(*lines) + self.break_on_nodes(*nodes)
             for file, markers in (native or {}).items():
                 self.statuses += self.break_on_lines(*markers, script=file)
@@ -229,7 +250,8 @@ class Debugger(Client):
         return self.output
 
     def _check_end(self, exit_code):
-        assert self.events("exited") == [{"exitCode": exit_code}], self.output
+        is_attached = any(each.get("command") == "attach" for each in self.log)
+        assert is_attached or self.events("exited") == [{"exitCode": exit_code}], self.output
         assert "A fault in tensordbg" not in self.output, self.output
 
     def clear_and_finish(self):

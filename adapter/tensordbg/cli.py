@@ -81,14 +81,26 @@ def run(
     record_runs: _RecordRuns = None,
     record_nodes: _RecordNodes = None,
     record_budget: _RecordBudget = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Wait for an editor to attach, with no prompt.")
+    ] = None,
+    on_finding: Annotated[
+        bool, typer.Option("--on-finding", help="With --listen, run at once, and wait only at a finding.")
+    ] = False,
 ) -> None:
     """Debug a script at a prompt, with tfdbg's commands. When piped, they come from standard input."""
-    from tensordbg.terminal.running import debug
+    from tensordbg.terminal import listening, running
     from tensordbg.terminal.starting import Script
 
     recording = (record, record_runs, record_nodes or [], record_budget)
     script = Script(command, module, python, check or [], no_check or [], ignore or [], recording)
-    _exit_with(lambda: debug(lambda address: script.command("tensordbg.agent.terminal_start", address)))
+    if on_finding and listen is None:
+        raise typer.BadParameter("It needs --listen PORT.", param_hint="--on-finding")
+    _exit_with(
+        lambda: (
+            running.debug_script(script) if listen is None else listening.listen(script, listen, on_finding)
+        )
+    )
 
 
 @app.command(context_settings=_TAKES_SCRIPT)

@@ -21,15 +21,16 @@ export function configurationProvider(installation: Installation): vscode.DebugC
     async resolveDebugConfiguration(folder, given) {
       // With no launch.json, F5 gives a configuration that has at most `noDebug`.
       const configuration = given.type ? given : forOpenFile(given);
+      const root = folder?.uri.fsPath;
+      const ours = { workspaceFolder: root, __opensChildren: true };
       if (configuration?.request !== "launch") {
-        return configuration;
+        return configuration && { ...ours, ...configuration };
       }
       const python = configuration.pythonPath ? undefined : ((await selectedPython(folder)) ?? installation.python);
-      const root = folder?.uri.fsPath;
       // The Debug Console would otherwise open over the terminal that has the script's output.
       const hasTerminal = configuration.console !== "internalConsole" && !configuration.recording;
       const panel = hasTerminal ? { internalConsoleOptions: "neverOpen" } : {};
-      return { console: "integratedTerminal", ...panel, cwd: root, workspaceFolder: root, python, ...configuration };
+      return { console: "integratedTerminal", ...panel, cwd: root, ...ours, python, ...configuration };
     },
   };
 }

@@ -4,6 +4,7 @@ import { addNodeBreakpoint, breakOnNode, toggleLines } from "./breakpoints";
 import { configurationProvider, debugFile, followScripts, openRecording } from "./configuration";
 import { keepConsoleFocused } from "./console";
 import { readInstallation } from "./installation";
+import { attachToJob, followProcesses } from "./jobs";
 import { LanguageServer } from "./language";
 import { registerPanels } from "./panels";
 import { goToNode, listNodes } from "./pickers";
@@ -20,6 +21,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.debug.registerDebugConfigurationProvider("tensordbg", configurationProvider(installation)),
     vscode.debug.registerDebugAdapterDescriptorFactory("tensordbg", adapterFactory(installation)),
     vscode.commands.registerCommand("tensordbg.debugFile", debugFile),
+    vscode.commands.registerCommand("tensordbg.attach", attachToJob),
     vscode.commands.registerCommand("tensordbg.openRecording", openRecording),
     vscode.commands.registerCommand("tensordbg.addNodeBreakpoint", () => addNodeBreakpoint(false)),
     vscode.commands.registerCommand("tensordbg.addConditionalNodeBreakpoint", () => addNodeBreakpoint(true)),
@@ -28,6 +30,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.commands.registerCommand("tensordbg.goToNode", goToNode.bind(undefined, server)),
     vscode.commands.registerCommand("tensordbg.listNodes", listNodes.bind(undefined, server)),
     followScripts(),
+    followProcesses(),
     ...server.activate(),
     ...registerViews(server),
     ...registerPanels(context.extensionUri),

@@ -9,11 +9,6 @@ type Command = [executable: string, ...arguments: string[]];
 export function adapterFactory(installation: Installation): vscode.DebugAdapterDescriptorFactory {
   return {
     async createDebugAdapterDescriptor(session) {
-      // With "subProcess", debugpy asks for a session for each child, and serves that itself.
-      const child = session.configuration.connect as { host: string; port: number } | undefined;
-      if (child && session.parentSession) {
-        return new vscode.DebugAdapterServer(child.port, child.host);
-      }
       const [executable, ...options] = await serverCommand(installation, session.workspaceFolder);
       return new vscode.DebugAdapterExecutable(executable, [...options, "dap"]);
     },

@@ -16,6 +16,9 @@ _MOST_ROUNDS = 3
 class Deferred(threading.local):
     """For each stopped thread."""
 
+    # For all threads: whether the editor can be told to ask again.
+    is_on = False
+
     def __init__(self, pydevd: Pydevd) -> None:
         self._pydevd = pydevd
         self._deadline: float | None = None
@@ -30,7 +33,11 @@ class Deferred(threading.local):
     @contextlib.contextmanager
     def listing(self) -> Iterator[None]:
         was_idle = not self._waiting
-        self._deadline = time.monotonic() + _SECONDS_AT_ONCE if self._rounds < _MOST_ROUNDS else float("inf")
+        self._deadline = (
+            time.monotonic() + _SECONDS_AT_ONCE
+            if self.is_on and self._rounds < _MOST_ROUNDS
+            else float("inf")
+        )
         try:
             yield
         finally:

@@ -44,6 +44,8 @@ def stop_details(stop: Stop) -> Json:
 
 
 class DebugpyHost:
+    has_stops = True
+
     def __init__(self, pydevd: Pydevd, state_folder: Path, launch: Launch | None) -> None:
         self._pydevd = pydevd
         self._thread = _Thread()
@@ -53,11 +55,17 @@ class DebugpyHost:
         self.stops_on_uncaught = True
         self._guard = self.engine.guard("explaining Python stops")
         self.console = Console(self.engine)
+        # Asked before each stop of ours.
+        self.has_editor: Callable[[], bool] = pydevd.editors.wait
+        self._uncaught: BaseException | None = None
         # Called on a thread that leaves a stop.
         self.on_leave: list[Callable[[], None]] = [self.console.leave]
 
     def pause(self) -> None:
         stop, upcoming = self.engine.thread.stop, self.engine.orders.thread.upcoming
+        with self.engine.looking():
+            if not self.untraced(self.has_editor):
+                return None
         if upcoming:
             return self._pause({"reason": "entry", "description": f"Paused before run {upcoming.number}"})
         if stop and stop.order:
@@ -70,7 +78,13 @@ class DebugpyHost:
         self._thread.wants_next_line = True
 
     def say(self, text: str) -> None:
-        self._pydevd.send_event("tensordbgNotice", {"text": text})
+        if self._pydevd.editors.is_connected:
+            self._pydevd.send_event("tensordbgNotice", {"text": text})
+        else:
+            print(f"tensordbg: {text}", file=sys.__stderr__, flush=True)
+
+    def rank_is(self, rank: int) -> None:
+        self._pydevd.send_event("tensordbgRank", {"rank": rank})
 
     def log(self, text: str) -> None:
         self._pydevd.send_event("output", {"category": "stdout", "output": f"{text}\n"})
@@ -152,6 +166,12 @@ class DebugpyHost:
         return {} if is_wanted and generated and frame.f_lineno in generated.stopping_lines() else None
 
     def _judge_error(self, frame: FrameType, error: BaseException, is_uncaught: bool) -> Json | None:
+        # pydevd may notice by itself an error that we have shown it.
+        if is_uncaught and error is self._uncaught:
+            return None
+        self._uncaught = (
+            error if is_uncaught and threading.current_thread() is threading.main_thread() else None
+        )
         advice, stop = stop_for(self.engine, error, frame, is_uncaught), self.engine.thread.stop
         if is_uncaught and not stop and not self.stops_on_uncaught:
             self._pydevd.set_step_state()

@@ -5,6 +5,7 @@ import dataclasses
 import os
 
 import tensordbg
+from tensordbg.agent import pydevd_life
 from tensordbg.agent.holding import SIGNAL, Holder
 from tensordbg.agent.host import DebugpyHost
 from tensordbg.agent.pydevd_link import Json, Pydevd
@@ -34,7 +35,7 @@ class NativeService:
             "signal": SIGNAL,
             "holder": self._holder.thread,
             "libraries": self._pydevd.library_folders(),
-            "debuggers": [os.path.dirname(tensordbg.__file__), self._pydevd.folder],
+            "debuggers": [os.path.dirname(tensordbg.__file__), pydevd_life.FOLDER],
         }
 
     def take_signal(self) -> None:

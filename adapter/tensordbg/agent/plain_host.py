@@ -14,6 +14,11 @@ _OWN_FOLDER = os.path.join(os.path.dirname(tensordbg.__file__), "")
 
 
 class PlainHost:
+    has_stops = True
+
+    def rank_is(self, rank: int) -> None:
+        pass
+
     def pause_at_next_line(self) -> None:
         pass
 

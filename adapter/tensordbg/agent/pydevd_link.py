@@ -1,31 +1,29 @@
-"""Everything that we need of pydevd, debugpy's core. Its private names appear only here."""
+"""Messages, stops and breakpoints in pydevd, debugpy's core. Only `pydevd_*.py` has its private names."""
 
 import contextlib
 import ctypes
-import socket
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pydevd
-from _pydevd_bundle import pydevd_api, pydevd_constants, pydevd_extension_utils, pydevd_resolver, pydevd_xml
 from _pydevd_bundle import pydevd_comm_constants as codes
+from _pydevd_bundle import pydevd_constants
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_breakpoints import FunctionBreakpoint, LineBreakpoint
-from _pydevd_bundle.pydevd_extension_api import StrPresentationProvider, TypeResolveProvider
 from _pydevd_bundle.pydevd_io import redirect_stream_to_pydb_io_messages_context
 from _pydevd_bundle.pydevd_net_command import NetCommand
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
-from _pydevd_bundle.pydevd_safe_repr import SafeRepr
 from _pydevd_bundle.pydevd_save_locals import update_globals_and_locals
 from _pydevd_bundle.pydevd_suspended_frames import _ObjectVariable
 from _pydevd_bundle.pydevd_thread_lifecycle import resume_threads
 from _pydevd_bundle.pydevd_utils import ScopeRequest, convert_dap_log_message_to_expression
+
+from tensordbg.agent.pydevd_life import Editors
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -49,16 +47,6 @@ _enter_tracing, _leave_tracing = (
 )
 
 
-class Presenter(Protocol):
-    def handles(self, kind: type) -> bool: ...
-
-    def has_rows(self, kind: type) -> bool: ...
-
-    def describe(self, value: object, for_clipboard: bool) -> str: ...
-
-    def rows(self, value: object) -> Sequence[tuple[str, object, str | None]]: ...
-
-
 @dataclass(frozen=True, slots=True)
 class PythonBreakpoint:
     """One of pydevd's, which has just been reached."""
@@ -70,26 +58,19 @@ class PythonBreakpoint:
 
 
 class Pydevd:
-    def __init__(self, own_folder: str) -> None:
+    def __init__(self, own_folder: str, has_editor: bool) -> None:
         self._db = db = pydevd.get_global_debugger()
         self._wait = db.do_wait_suspend
-        # Otherwise each reply waits 40 ms for the acknowledgement of its header.
-        db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.editors = Editors(has_editor)
         is_untraced = db.dont_trace_external_files
         db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
         db.clear_dont_trace_start_end_patterns_caches()
         find_inbox = db.get_internal_queue_and_event
         db.get_internal_queue_and_event = lambda thread: ((found := find_inbox(thread))[0], _Bell(*found))
 
-    def is_attached(self) -> bool:
-        return not self._db.pydb_disposed
-
     def leave_forked_child(self) -> None:
-        """The child's copy of this debugger has no threads, so a stop there would never end.
-
-        With `subProcess`, pydevd then starts a new one, which must find its own classes as they were.
-        """
-        self._db.pydb_disposed = True
+        """After `debugpy.listen`, pydevd starts anew there, and must find its classes as they were."""
+        self.editors.leave_to_parent()
         LineBreakpoint.has_condition, FunctionBreakpoint.has_condition = _HAS_CONDITION
 
     # Messages.
@@ -132,7 +113,7 @@ class Pydevd:
         self._send(reply | {"body": body})
 
     def _send(self, message: Json) -> None:
-        if writer := self._db.writer:
+        if self.editors.is_connected and (writer := self._db.writer):
             writer.add_command(NetCommand(codes.CMD_RETURN, 0, message, is_json=True))
 
     def _stopped_thread(self, call: Json) -> str | None:
@@ -146,11 +127,6 @@ class Pydevd:
         return None
 
     # Files.
-
-    @property
-    def folder(self) -> str:
-        """Of all of debugpy."""
-        return str(Path(pydevd.__file__).parents[2])
 
     def library_folders(self) -> list[str]:
         """Those that `justMyCode` leaves out."""
@@ -197,11 +173,23 @@ class Pydevd:
             set_additional_thread_info(thread)
             self._db.notify_thread_created(_current_thread_id(), thread)
             self._db.set_suspend(thread, codes.CMD_SET_BREAK)
-            self._wait(thread, frame, "line", None)
+            # Only now: an editor that leaves from here on resumes this thread.
+            if self.editors.is_ready():
+                self._wait(thread, frame, "line", None)
+            else:
+                self.set_step_state()
+                _go_on(thread)
 
-        if not self._db.pydb_disposed:
-            # pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12.
-            self.untraced(wait)
+        # pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12.
+        self.untraced(wait)
+
+    def stop_at_uncaught(self, error: BaseException) -> None:
+        """If the editor has asked for that."""
+        thread, raised = threading.current_thread(), (type(error), error, error.__traceback__)
+        self._db.notify_thread_created(_current_thread_id(), thread)
+        self.untraced(
+            self._db.stop_on_unhandled_exception, self._db, thread, set_additional_thread_info(thread), raised
+        )
 
     def intercept_stops(
         self, around: Callable[[FrameType, Cause, BaseException | None, Callable[[], None]], bool]
@@ -211,12 +199,13 @@ class Pydevd:
         def wait(thread: Any, frame: FrameType, event: str, arg: Any, *args: Any, **kwargs: Any) -> None:
             error = arg[1] if event == "exception" and arg else None
             cause = _CAUSES.get(thread.stop_reason, "breakpoint")
-            if not around(
+            if not self.editors.wait():
+                self.set_step_state()
+                _go_on(thread)
+            elif not around(
                 frame, cause, error, lambda: self._wait(thread, frame, event, arg, *args, **kwargs)
             ):
-                resume_threads("*", except_thread=thread)
-                thread.additional_info.pydev_state = pydevd_constants.STATE_RUN
-                thread.additional_info.update_stepping_info()
+                _go_on(thread)
 
         self._db.do_wait_suspend = wait
 
@@ -337,60 +326,9 @@ class Pydevd:
             return contextlib.nullcontext()
         return redirect_stream_to_pydb_io_messages_context()  # type: ignore[no-any-return]
 
-    def present_with(self, presenter: Presenter) -> None:
-        pydevd_extension_utils.extensions_of_type(StrPresentationProvider).insert(0, _Texts(presenter))
-        resolvers = pydevd_extension_utils.extensions_of_type(TypeResolveProvider)
-        resolvers.insert(0, _Children(presenter))
-        handler, represent = pydevd_xml._TYPE_RESOLVE_HANDLER, SafeRepr._repr
-        find_type = handler._get_type
-
-        def find_type_or_leaf(value: object, kind: type, name: str) -> tuple[type, str, object]:
-            is_leaf = not presenter.has_rows(kind)
-            return (kind, "", None) if is_leaf else find_type(value, kind, name)
-
-        def represent_inside(safe: Any, value: Any, level: int) -> object:
-            """Tensors in lists and dicts, and in their subclasses, which have a repr of their own."""
-            kind = type(value)
-            if presenter.handles(kind):
-                return [presenter.describe(value, False)]
-            if kind not in (dict, tuple, list) and issubclass(kind, dict | tuple | list):
-                items = dict.values(value) if issubclass(kind, dict) else value
-                if any(presenter.handles(type(item)) for item, _ in zip(items, range(100), strict=False)):
-                    fields = getattr(value, "_fields", None)
-                    plain = (
-                        dict(zip(fields, value, strict=True))
-                        if fields
-                        else dict(value)
-                        if issubclass(kind, dict)
-                        else list(value)
-                    )
-                    return [f"{kind.__name__}(", *represent(safe, plain, level), ")"]
-            return represent(safe, value, level)
-
-        handler._get_type, SafeRepr._repr = find_type_or_leaf, represent_inside
-        handler._type_to_resolver_cache.clear()
-        handler._type_to_str_provider_cache.clear()
-
-    def around_listings(
-        self, around: Callable[[], contextlib.AbstractContextManager[None]], before_change: Callable[[], None]
-    ) -> None:
-        """Of variables, on the stopped thread."""
-        pydevd_api.internal_get_variable_json = _within(around, pydevd_api.internal_get_variable_json)
-
-        def changing() -> contextlib.AbstractContextManager[None]:
-            before_change()
-            return contextlib.nullcontext()
-
-        for name in ("internal_change_variable_json", "internal_set_expression_json"):
-            setattr(pydevd_api, name, _within(changing, getattr(pydevd_api, name)))
-
     def later(self, work: Callable[[], None]) -> None:
         """On this thread, after the requests that are waiting."""
         self._db.post_method_as_internal_command(_current_thread_id(), lambda db: work())
-
-    def attributes(self, value: object) -> list[tuple[str, object, str | None]]:
-        """What debugpy shows of any object."""
-        return pydevd_resolver.defaultResolver.get_contents_debug_adapter_protocol(value)  # type: ignore[no-any-return]
 
 
 class _Bell:
@@ -404,40 +342,10 @@ class _Bell:
             self._rung.wait(seconds)
 
 
-class _Texts:
-    def __init__(self, presenter: Presenter) -> None:
-        self._presenter = presenter
-
-    def can_provide(self, kind: type, name: str) -> bool:
-        return self._presenter.handles(kind)
-
-    def get_str_in_context(self, value: object, context: str = "") -> str:
-        return self._presenter.describe(value, context == "clipboard")
-
-    get_str = get_str_in_context
-
-
-class _Children:
-    def __init__(self, presenter: Presenter) -> None:
-        self._presenter = presenter
-
-    def can_provide(self, kind: type, name: str) -> bool:
-        return self._presenter.handles(kind)
-
-    def get_contents_debug_adapter_protocol(self, value: object, fmt: object = None) -> list[Any]:
-        def spelling(expression: str | None) -> object:
-            is_whole = expression and expression[0] not in "[."
-            return (lambda parent: expression) if is_whole else expression or None
-
-        return [(name, child, spelling(text)) for name, child, text in self._presenter.rows(value)]
-
-
-def _within(context: Callable[[], Any], work: Callable[..., None]) -> Callable[..., None]:
-    def work_within(*args: Any) -> None:
-        with context():
-            work(*args)
-
-    return work_within
+def _go_on(thread: Any) -> None:
+    resume_threads("*", except_thread=thread)
+    thread.additional_info.pydev_state = pydevd_constants.STATE_RUN
+    thread.additional_info.update_stepping_info()
 
 
 def _current_thread_id() -> str:

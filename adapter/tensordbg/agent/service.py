@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from types import FrameType
 
+from tensordbg.agent.deferring import Deferred
 from tensordbg.agent.host import DebugpyHost, status_of, stop_details
 from tensordbg.agent.pydevd_link import Json, Pydevd
 from tensordbg.checks.settings import Settings
@@ -20,12 +21,15 @@ from tensordbg.engine.stop import Stop
 from tensordbg.engine.texts import text_of
 from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Span
+from tensordbg.jobs import channel
 from tensordbg.store.edits import follow
-from tensordbg.store.files import canonical
+from tensordbg.store.files import canonical, read_text
 
 
 class Service:
-    def __init__(self, host: DebugpyHost, pydevd: Pydevd) -> None:
+    def __init__(self, host: DebugpyHost, pydevd: Pydevd, checks: list[list[str]]) -> None:
+        """The checks are those that the command line switched on, switched off and ignored."""
+        self._checks = checks
         self._host = host
         self._engine = host.engine
         self._pydevd = pydevd
@@ -33,6 +37,14 @@ class Service:
         self._session = host.console.session
 
     # On pydevd's reader thread, whether or not the script is stopped.
+
+    def greet(self, can_invalidate: bool) -> Json:
+        """Each editor's first call."""
+        Deferred.is_on = can_invalidate
+        return {"machine": channel.machine(), "rank": self._engine.checks.rank}
+
+    def read_source(self, path: str) -> str:
+        return read_text(path)
 
     def set_line_breakpoints(self, path: str, points: list[Json]) -> list[Json]:
         requested = [
@@ -55,9 +67,9 @@ class Service:
     def stop_on_uncaught(self, is_on: bool) -> None:
         self._host.stops_on_uncaught = is_on
 
-    def set_checks(self, script: str, on: list[str], off: list[str], ignored: list[str]) -> None:
-        self._engine.checks.script = script
-        self._engine.checks.configure(Settings.choose(on, off, ignored))
+    def set_checks(self, on: list[str], off: list[str], ignored: list[str]) -> None:
+        both = (theirs + ours for theirs, ours in zip((on, off, ignored), self._checks, strict=True))
+        self._engine.checks.configure(Settings.choose(*both))
 
     def cancel(self) -> None:
         self._engine.tasks.cancel()

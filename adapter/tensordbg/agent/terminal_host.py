@@ -33,12 +33,16 @@ class TerminalHost(PlainHost):
         self._is_paused = self._is_interrupted = False
         self._executing: int | None = None
         self._process = os.getpid()
-        self.has_paused = self.has_failed = False
+        self.has_paused = False
         self.engine = Engine(self, state_folder, launch)
         self.session = LiveSession(self.engine)
         self._interpreter = Interpreter(self.session)
         self.spawn(self._read)
         signal.signal(signal.SIGINT, self._on_interrupt)
+
+    @property
+    def is_in_first_process(self) -> bool:
+        return os.getpid() == self._process
 
     def pause(self) -> None:
         with self._prompting, self.engine.looking(), self.engine.observer.at_stop():
@@ -99,7 +103,7 @@ class TerminalHost(PlainHost):
     def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
         if self._executing == threading.get_ident():
             raise KeyboardInterrupt
-        if os.getpid() != self._process or self.engine.tasks.cancel() or self._is_paused:
+        if not self.is_in_first_process or self.engine.tasks.cancel() or self._is_paused:
             return
         self.engine.orders.pending = None
         if self._is_interrupted:

@@ -1,13 +1,14 @@
 """How tensors appear among debugpy's variables."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tensordbg.agent import pydevd_values
 from tensordbg.agent.deferring import Deferred
 from tensordbg.agent.pydevd_link import Pydevd
 from tensordbg.engine import datasets, presentation
 from tensordbg.engine.engine import Engine
-from tensordbg.engine.presentation import Group, Row
+from tensordbg.engine.presentation import Group, Row, Text
 from tensordbg.engine.triggers import describe_error
 from tensordbg.engine.values import Values
 from tensordbg.tensors.text import copied_text, summary
@@ -20,7 +21,6 @@ _FEW = 1 << 12
 class Variables:
     def __init__(self, engine: Engine, pydevd: Pydevd) -> None:
         self._engine = engine
-        self._pydevd = pydevd
         self.deferred = Deferred(pydevd)
 
     def handles(self, kind: type) -> bool:
@@ -46,12 +46,24 @@ class Variables:
             return _unreadable(type(value).__name__, error)
 
     def rows(self, value: object) -> Sequence[Row]:
-        is_dataset = self._is_dataset(type(value))
-        rows = datasets.rows(self._engine, value) if is_dataset else presentation.rows(value, self._values)
+        values = self._values
+        if self._is_dataset(type(value)):
+            rows = datasets.rows(self._engine, value)
+        else:
+            rows = self._listed(value, "elements", lambda: presentation.rows(value, values))
         if not type(value).__module__.startswith("tensordbg."):
-            attributes = Group("", lambda: (Row(*row) for row in self._pydevd.attributes(value)))
-            rows.append(Row("attributes", attributes))
+            attributes = functools.partial(self._listed, value, "attributes", lambda: _attributes(value))
+            rows.append(Row("attributes", Group("", attributes)))
         return rows
+
+    def _listed(self, value: object, part: str, rows: Callable[[], list[Row]]) -> list[Row]:
+        """A tensor's class may be the user's, with methods that raise or never return."""
+        if not self._values.is_tensor_type(type(value)):
+            return rows()
+        try:
+            return self._engine.frameworks.patience.read(value, part, rows)
+        except Exception as error:
+            return [Row(part, Text(_unreadable(type(value).__name__, error)))]
 
     def _summarise(self, view: TensorView) -> str:
         try:
@@ -72,6 +84,10 @@ class Variables:
     def _values(self) -> Values:
         stop = self._engine.thread.stop
         return Values(self._engine.frameworks, stop.viewpoint if stop else None)
+
+
+def _attributes(value: object) -> list[Row]:
+    return [Row(*row) for row in pydevd_values.attributes(value)]
 
 
 def _unreadable(what: str, error: Exception) -> str:

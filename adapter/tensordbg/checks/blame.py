@@ -30,6 +30,8 @@ class Cause(enum.Enum):
     DATA = enum.auto()
     # It comes out of the first node, which cannot be seen into.
     UNKNOWN = enum.auto()
+    # Another rank has sent it, and answers for it.
+    RECEIVED = enum.auto()
     # It follows from a finding that has been made.
     SPOILED = enum.auto()
 

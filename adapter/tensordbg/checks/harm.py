@@ -13,8 +13,8 @@ _SCALER = re.compile(r"(dynamic|loss)_scale\w*\.py$")
 
 @dataclass(frozen=True, slots=True)
 class Harm:
-    # "state" is a variable that may or may not be a weight.
-    kind: Literal["loss", "gradient", "weight", "state", "result"]
+    # "state" is a variable that may or may not be a weight. "summed" is a result, unless it is a gradient.
+    kind: Literal["loss", "gradient", "weight", "state", "result", "summed"]
     text: str
 
 
@@ -22,6 +22,8 @@ LOSS = Harm("loss", "the loss")
 GRADIENT = Harm("gradient", "a gradient that is applied")
 WEIGHTS = Harm("weight", "the weights")
 HOST = Harm("result", "a value that the script reads")
+SENT = Harm("result", "a value that is sent to other ranks")
+SUMMED = Harm("summed", SENT.text)
 
 
 def weigh(blame: Blame, tensor: Tensor, harm: Harm, is_scaling: bool) -> tuple[Verdict | None, Harm | None]:
@@ -39,6 +41,8 @@ def weigh(blame: Blame, tensor: Tensor, harm: Harm, is_scaling: bool) -> tuple[V
     if verdict.cause is Cause.PURPOSE:
         is_misused = harm is LOSS or any(each.node.origin.pass_ == "backward" for each in executions)
         return (blame.misused(verdict), harm) if is_misused else (verdict, None)
+    if harm.kind == "summed" and is_gradient:
+        return verdict, None
     if harm.kind == "result" and is_gradient and (is_scaling or any(map(_is_scalers, executions))):
         return verdict, None
     return verdict, None if harm.kind == "state" and not is_gradient else harm

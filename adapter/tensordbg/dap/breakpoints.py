@@ -77,7 +77,7 @@ async def breakpoint_locations(session: Session, arguments: Json) -> Json:
     path = arguments["source"].get("path") or ""
     if is_source(path):
         return {"breakpoints": [{"line": arguments["line"]}]}
-    source, found = Source(path, read_text(path)), []
+    source, found = Source(path, read_text(session.paths.local(path))), []
     last = min(arguments.get("endLine") or arguments["line"], len(source.lines))
     for line in range(arguments["line"], last + 1):
         found.append({"line": line})

@@ -15,7 +15,9 @@ async def evaluate(session: Session, arguments: Json) -> Json:
             reply := await session.agent("command", text=arguments["expression"], **session.locate(frame))
         ):
             return await _carry_out(session, reply)
-        found = await session.agent("evaluate", request=_with_local_path(arguments), **session.locate(frame))
+        found = await session.agent(
+            "evaluate", request=_with_path(session, arguments), **session.locate(frame)
+        )
         if found is not None:
             kept = ("type", "variablesReference", "presentationHint")
             return {"result": found["value"]} | {key: found[key] for key in kept if key in found}
@@ -83,12 +85,12 @@ async def _carry_out(session: Session, reply: Json) -> Json:
     return {"result": reply["text"], "variablesReference": 0}
 
 
-def _with_local_path(arguments: Json) -> Json:
+def _with_path(session: Session, arguments: Json) -> Json:
     """In a remote window, VS Code sends the hovered file as a URI here, though as a path elsewhere."""
     path = (arguments.get("source") or {}).get("path", "")
     if "://" not in path:
         return arguments
-    return arguments | {"source": {"path": url2pathname(urlsplit(path).path)}}
+    return arguments | {"source": {"path": session.paths.remote(url2pathname(urlsplit(path).path))}}
 
 
 HANDLERS: dict[str, Handler] = {

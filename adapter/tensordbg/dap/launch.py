@@ -1,4 +1,4 @@
-"""Starting the script, and loading the agent before its first line."""
+"""Starting the script."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from tensordbg.dap import recordings
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
-from tensordbg.environment import interpreter, loading
+from tensordbg.environment import interpreter
 from tensordbg.store.recording_folder import BadRecording
 
 _CHECK_KEYS = ("check", "noCheck", "ignore")
@@ -22,8 +22,9 @@ _CAPABILITIES = {
 
 
 async def initialize(session: Session, arguments: Json) -> Json:
-    session.can_invalidate = bool(arguments.get("supportsInvalidatedEvent"))
-    session.shows_progress = bool(arguments.get("supportsProgressReporting"))
+    if not (arguments.get("linesStartAt1", True) and arguments.get("columnsStartAt1", True)):
+        raise Refusal("tensordbg counts lines and columns from 1, as debugpy does.")
+    session.client = arguments
     theirs = await session.debugpy.request("initialize", arguments)
     checks = [
         {"filter": name, "label": check.label, "description": check.description, "default": check.is_default}
@@ -37,25 +38,33 @@ async def initialize(session: Session, arguments: Json) -> Json:
 
 
 async def launch(session: Session, arguments: Json) -> Json:
+    check_keys(session, arguments)
     try:
         arguments = recordings.as_launch(arguments) if "recording" in arguments else arguments
-        Settings.choose(*(_names(arguments, key) for key in _CHECK_KEYS))
         python = await asyncio.to_thread(_checked_python, arguments)
         session.record = recordings.requested(arguments, _names(arguments, "recordNodes"))
-    except (interpreter.Unusable, FileNotFoundError, UnknownCheck, BadRecording) as problem:
+    except (interpreter.Unusable, FileNotFoundError, BadRecording) as problem:
         raise Refusal(str(problem)) from None
     if session.record:
         session.editor.event(
             "output", {"category": "console", "output": f"Recording to {session.record[0]}\n"}
         )
     given = {key: value for key, value in arguments.items() if key != "pythonPath"}
-    # A child that debugpy has attached to waits until the editor attaches too.
-    session.launch = {"subProcess": False} | given | {"python": python}
-    return await session.debugpy.request("launch", session.launch)
+    session.launch = given | {"python": python}
+    # Children join through the hub. debugpy would have each helper wait for the editor too.
+    return await session.debugpy.request("launch", session.launch | {"subProcess": False})
 
 
-async def attach(session: Session, arguments: Json) -> Json:
-    raise Refusal('tensordbg cannot attach to a running script. Use "request": "launch".')
+def check_keys(session: Session, arguments: Json) -> None:
+    """Those that launching and attaching share."""
+    if not session.client or session.launch:
+        raise Refusal(
+            "The session has been started already." if session.launch else "`initialize` comes first."
+        )
+    try:
+        Settings.choose(*(_names(arguments, key) for key in _CHECK_KEYS))
+    except UnknownCheck as problem:
+        raise Refusal(str(problem)) from None
 
 
 async def configuration_done(session: Session, arguments: Json) -> Json:
@@ -63,27 +72,11 @@ async def configuration_done(session: Session, arguments: Json) -> Json:
         return await session.debugpy.request("configurationDone", arguments)
 
 
-async def load_agent(session: Session) -> None:
-    command = _command(session.launch) if session.launch.get("index", True) else None
-    code = loading.code_to_call(
-        "tensordbg.agent.start",
-        session.launch.get("workspaceFolder"),
-        command,
-        session.record,
-        session.can_invalidate,
-    )
-    try:
-        await session.debugpy.request("evaluate", {"expression": f"exec({code!r}, {{}})"})
-        session.has_agent = True
-    except Refusal as failure:
-        session.say(f"Only Python can be debugged, not graphs: {str(failure).strip().splitlines()[-1]}")
-
-
 async def set_checks(session: Session, filters: Collection[str]) -> None:
     """Those that are ticked in the editor, and then what the launch adds and takes away."""
     on, off, ignored = (_names(session.launch, key) for key in _CHECK_KEYS)
     on += [name for name in CHECKS if name in filters]
-    await session.agent("set_checks", script=_command(session.launch)[0], on=on, off=off, ignored=ignored)
+    await session.agent("set_checks", on=on, off=off, ignored=ignored)
 
 
 def _names(launch: Json, key: str) -> list[str]:
@@ -93,7 +86,7 @@ def _names(launch: Json, key: str) -> list[str]:
     return list(names)
 
 
-def _command(launch: Json) -> list[str]:
+def command_of(launch: Json) -> list[str]:
     program, arguments = launch.get("program"), launch.get("args") or []
     script = (
         os.path.abspath(os.path.join(launch.get("cwd") or "", program)) if program else launch.get("module")
@@ -120,6 +113,5 @@ def _checked_python(arguments: Json) -> list[str]:
 HANDLERS: dict[str, Handler] = {
     "initialize": initialize,
     "launch": launch,
-    "attach": attach,
     "configurationDone": configuration_done,
 }

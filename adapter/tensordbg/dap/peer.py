@@ -26,6 +26,8 @@ class Peer:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
         self.closed = asyncio.Event()
+        # Applied to each message that is sent.
+        self.translate: Callable[[Json], Json] = lambda message: message
 
     def listen(self, receive: Callable[[Json | Malformed], None]) -> None:
         """Requests and events go to `receive`, on the event loop."""
@@ -40,8 +42,9 @@ class Peer:
 
         def read() -> None:
             with contextlib.suppress(RuntimeError):
-                for message in read_messages(self._reader):
-                    loop.call_soon_threadsafe(dispatch, message)
+                with contextlib.suppress(OSError):
+                    for message in read_messages(self._reader):
+                        loop.call_soon_threadsafe(dispatch, message)
                 loop.call_soon_threadsafe(self._close)
 
         threading.Thread(target=read, daemon=True).start()
@@ -73,7 +76,7 @@ class Peer:
         number = next(self._numbers)
         # The reader notices that the other end has gone.
         with contextlib.suppress(OSError, ValueError):
-            write_message(self._writer, {"seq": number, **message})
+            write_message(self._writer, {"seq": number, **self.translate(message)})
         return number
 
     def _close(self) -> None:

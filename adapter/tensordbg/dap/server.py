@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from tensordbg.dap import annotations, breakpoints, evaluation, launch, motion, stack, views
+from tensordbg.dap import agents, annotations, attach, breakpoints, evaluation, launch, motion, stack, views
 from tensordbg.dap.native import kinds
 from tensordbg.dap.peer import Peer, Refusal
 from tensordbg.dap.session import Handler, Session
@@ -20,14 +18,21 @@ from tensordbg.dap.wire import Json, Malformed
 if TYPE_CHECKING:
     from tensordbg.dap.native.routing import Routes
 
-_FAMILIES = (launch, breakpoints, stack, evaluation, motion, annotations, views)
+_FAMILIES = (launch, attach, breakpoints, stack, evaluation, motion, annotations, views)
 _HANDLERS: dict[str, Handler] = {
     command: handler for family in _FAMILIES for command, handler in family.HANDLERS.items()
 }
 # debugpy never answers a request that it does not know, and then answers no other either.
-_FORWARDED = {"disconnect", "terminate", "pause", "threads", "variables", "source", "modules"}
-_FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap", "debugpySystemInfo"}
+_FORWARDED = {"disconnect", "terminate", "threads", "variables", "modules"}
+_FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap"}
 _SECONDS_TO_EXIT = 3
+# It would open a port for further editors, with no token, on which any user of the machine could attach.
+_DEBUGPYS_ADAPTER = """
+import runpy
+from debugpy.adapter import clients
+clients.serve = lambda host, port: (host, port)
+runpy.run_module("debugpy.adapter", run_name="__main__")
+"""
 
 
 def serve() -> None:
@@ -37,10 +42,8 @@ def serve() -> None:
 
 
 async def _serve(reader: IO[bytes], writer: IO[bytes]) -> None:
-    spec = importlib.util.find_spec("debugpy")
-    assert spec and spec.origin
     adapter = subprocess.Popen(
-        [sys.executable, Path(spec.origin).parent / "adapter"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, "-P", "-c", _DEBUGPYS_ADAPTER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     assert adapter.stdin and adapter.stdout
     session = Session(Peer("The editor", reader, writer), Peer("debugpy", adapter.stdout, adapter.stdin))
@@ -50,9 +53,11 @@ async def _serve(reader: IO[bytes], writer: IO[bytes]) -> None:
         # debugpy takes the end of its input as an order to end the script.
         with contextlib.suppress(OSError):
             adapter.stdin.close()
+        if session.hub:
+            session.hub.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             adapter.wait(_SECONDS_TO_EXIT)
-        if adapter.returncode != 0 and session.process_id:
+        if adapter.returncode != 0 and session.process_id and not session.is_attached:
             with contextlib.suppress(OSError):
                 os.kill(session.process_id, getattr(signal, "SIGKILL", signal.SIGTERM))
         adapter.kill()
@@ -69,22 +74,34 @@ class _Router:
     async def run(self) -> None:
         session = self._session
         session.editor.listen(self._from_editor)
-        session.debugpy.listen(self._from_debugpy)
+        session.editor.translate = lambda message: session.paths.for_editor(message)
+        session.use = self._use
+        self._use(session.debugpy)
         self._start(self._end_with_editor())
-        self._start(self._end_with_debugpy())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(NotImplementedError):
+                asyncio.get_running_loop().add_signal_handler(number, self._is_over.set)
         await self._is_over.wait()
         if self._native:
             await self._native.link.close()
+
+    def _use(self, debugpy: Peer) -> None:
+        self._session.debugpy = debugpy
+        debugpy.listen(self._from_debugpy)
+        self._start(self._end_with_debugpy(debugpy))
 
     async def _end_with_editor(self) -> None:
         await self._session.editor.closed.wait()
         self._is_over.set()
 
-    async def _end_with_debugpy(self) -> None:
-        await self._session.debugpy.closed.wait()
-        if not self._has_terminated:
-            self._session.say("debugpy has exited, which ends the session.")
-            self._session.editor.event("terminated")
+    async def _end_with_debugpy(self, debugpy: Peer) -> None:
+        await debugpy.closed.wait()
+        session = self._session
+        if not self._has_terminated and debugpy is session.debugpy:
+            self._has_terminated = True
+            if not session.is_attached:
+                session.say("debugpy has exited, which ends the session.")
+            session.editor.event("terminated")
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -101,7 +118,7 @@ class _Router:
         session, command = self._session, request["command"]
         outcome: Json | Refusal
         try:
-            outcome = await self._handle(command, request.get("arguments") or {})
+            outcome = await self._handle(command, session.paths.from_editor(request.get("arguments") or {}))
         except Refusal as refusal:
             outcome = refusal
         except KeyError as missing:
@@ -153,13 +170,17 @@ class _Router:
             self._on_event(message["event"], message.get("body") or {})
 
     async def _ask_editor(self, request: Json) -> None:
-        session = self._session
+        session, arguments = self._session, request.get("arguments") or {}
+        if session.is_attached and request["command"] != "startDebugging":
+            return session.debugpy.respond(request, Refusal("An attached script may not ask for that."))
+        if session.is_attached:
+            arguments = attach.for_child(session, arguments.get("configuration") or {})
         try:
-            session.debugpy.respond(
-                request, await session.editor.request(request["command"], request.get("arguments"))
+            return session.debugpy.respond(
+                request, await session.editor.request(request["command"], arguments)
             )
         except Refusal as refusal:
-            session.debugpy.respond(request, refusal)
+            return session.debugpy.respond(request, refusal)
 
     def _on_event(self, event: str, body: Json) -> None:
         session = self._session
@@ -193,6 +214,8 @@ class _Router:
                 )
             case "process":
                 session.process_id = body.get("systemProcessId")
+            case "tensordbgChild":
+                return None
             case "exited":
                 session.process_id = None
             case "terminated":
@@ -200,7 +223,8 @@ class _Router:
         return session.editor.event(event, body)
 
     async def _initialize(self) -> None:
-        await launch.load_agent(self._session)
-        if self._session.has_agent:
+        await agents.load(self._session)
+        # A script that is running keeps its checks until the editor has chosen.
+        if self._session.has_agent and not self._session.is_attached:
             await breakpoints.set_exception_breakpoints(self._session, {"filters": []})
         self._session.editor.event("initialized")

@@ -2,12 +2,15 @@
 
 import asyncio
 import itertools
+import socket
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensordbg.dap.paths import Paths
 from tensordbg.dap.peer import Peer, Refusal
 from tensordbg.dap.wire import Json
+from tensordbg.jobs.hub import Hub
 
 # Our ids for frames and breakpoints start far above any that debugpy will reach.
 _FIRST_ID = 1 << 30
@@ -17,10 +20,21 @@ _FIRST_ID = 1 << 30
 class Session:
     editor: Peer
     debugpy: Peer
+    # Puts another connection in the place of that to our own debugpy.
+    use: Callable[[Peer], None] = field(init=False)
+    # The arguments of `initialize`, and those of `launch` or `attach`.
+    client: Json = field(default_factory=dict)
     launch: Json = field(default_factory=dict)
+    is_attached: bool = False
+    connection: socket.socket | None = None
+    paths: Paths = field(default_factory=Paths)
+    # By their references, the files that only the script's machine has.
+    remote_sources: dict[int, str] = field(default_factory=dict)
+    # Of the job that this session has launched.
+    hub: Hub | None = None
     has_agent: bool = False
-    shows_progress: bool = False
-    can_invalidate: bool = False
+    # Whether the script's process is one that gdb could reach.
+    is_here: bool = False
     # The ids of the slow work that is under way at a stop.
     tasks: set[str] = field(default_factory=set)
     record: tuple[str, str, list[str], int] | None = None
@@ -43,6 +57,10 @@ class Session:
     new_id: Callable[[], int] = field(default_factory=lambda: itertools.count(_FIRST_ID).__next__)
     # To be sent once the response to the request in hand has been.
     follow_ups: list[tuple[str, Json]] = field(default_factory=list)
+
+    @property
+    def shows_progress(self) -> bool:
+        return bool(self.client.get("supportsProgressReporting"))
 
     async def agent(self, method: str, **arguments: Any) -> Any:
         """Calls a method of `agent.service.Service` in the script's process."""

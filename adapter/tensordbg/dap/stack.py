@@ -16,9 +16,20 @@ async def stack_trace(session: Session, arguments: Json) -> Json:
     thread = arguments["threadId"]
     whole = await session.debugpy.request("stackTrace", arguments | {"startFrame": 0, "levels": 0})
     running = [] if "recording" in session.launch else whole["stackFrames"]
+    # That is how `multiprocessing` starts Python.
+    if session.launch.get("process") and running and running[-1].get("source", {}).get("path") == "<string>":
+        running.pop()
     frames = await _node_frames(session, thread) + await _in_original_source(session, running)
+    for each in frames if session.is_attached else ():
+        _refer_if_remote(session, each.get("source") or {})
     start, levels = arguments.get("startFrame") or 0, arguments.get("levels") or len(frames)
     return {"stackFrames": frames[start : start + levels], "totalFrames": len(frames)}
+
+
+async def source(session: Session, arguments: Json) -> Json:
+    if path := session.remote_sources.get(arguments.get("sourceReference", 0)):
+        return {"content": await session.agent("read_source", path=path), "mimeType": "text/x-python"}
+    return await session.debugpy.request("source", arguments)
 
 
 async def scopes(session: Session, arguments: Json) -> Json:
@@ -45,7 +56,7 @@ async def exception_info(session: Session, arguments: Json) -> Json:
 
 async def step_in_targets(session: Session, arguments: Json) -> Json:
     where = session.locate(arguments["frameId"])
-    has_native = sys.platform == "linux" and session.has_agent and "recording" not in session.launch
+    has_native = sys.platform == "linux" and session.is_here and "recording" not in session.launch
     if "frame" in where:
         theirs = (await session.debugpy.request("stepInTargets", arguments))["targets"]
         ours = [
@@ -80,6 +91,18 @@ async def _in_original_source(session: Session, frames: list[Json]) -> list[Json
     return [frame | _placed(original or {}) for frame, original in zip(frames, originals, strict=True)]
 
 
+def _refer_if_remote(session: Session, source: Json) -> None:
+    """A file that happens to have the same path here may have other lines."""
+    path, known = source.get("path"), session.remote_sources
+    if not path or source.get("sourceReference"):
+        return
+    local = session.paths.local(path)
+    is_mapped = any(local.startswith(root) for root, _ in session.paths.roots)
+    if not (os.path.exists(local) and (is_mapped or session.is_here)):
+        source["sourceReference"] = next((n for n in known if known[n] == path), None) or session.new_id()
+        known[source["sourceReference"]] = path
+
+
 def _placed(frame: Json) -> Json:
     if path := frame.pop("path", None):
         frame["source"] = {"name": os.path.basename(path), "path": path}
@@ -88,6 +111,7 @@ def _placed(frame: Json) -> Json:
 
 HANDLERS: dict[str, Handler] = {
     "stackTrace": stack_trace,
+    "source": source,
     "scopes": scopes,
     "exceptionInfo": exception_info,
     "stepInTargets": step_in_targets,

@@ -52,6 +52,10 @@ class Armed:
         self._changed()
         return kept
 
+    def clear(self) -> None:
+        for group in [*self._groups, ""]:
+            self.replace(group, [])
+
     def targets(self, program: Program) -> dict[Node, list[Target]]:
         """Of the line and name breakpoints; worked out again only when those have changed."""
         if program.targets_version != self._version:

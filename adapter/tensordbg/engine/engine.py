@@ -24,6 +24,7 @@ from tensordbg.engine.lines import Lines
 from tensordbg.engine.listing import Listings
 from tensordbg.engine.orders import Order, Orders
 from tensordbg.engine.origins import Origins, running_frames
+from tensordbg.engine.patience import Patience
 from tensordbg.engine.ports import Host
 from tensordbg.engine.positions import Owner, Positions
 from tensordbg.engine.recording.recorder import Recorder
@@ -62,7 +63,7 @@ class Engine:
         self.thread = ThreadState()
         self.board = Board()
         self.orders = Orders(self)
-        self.frameworks = Frameworks()
+        self.frameworks = Frameworks(Patience(self))
         self.recorder = Recorder(self)
         self.health = Health(self)
         self.tasks = Tasks(host)
@@ -88,6 +89,8 @@ class Engine:
         self.new_graph_number = itertools.count().__next__
         self._run_numbers = itertools.count(1)
         self.last_run = 0
+        # Other processes are watched too, so what is missing here may be there.
+        self.has_children = False
         self._was_compiled = False
         self._stepping_threads: set[int] = set()
         # An entry for each, since any thread can append and pop safely.
@@ -106,7 +109,8 @@ class Engine:
         """Call at the script's end."""
         if self.orders.pending and self.thread.eager:
             self.end_eager_run()
-        self.stop_guard.call(self.armed.report_unmatched)
+        if not self.has_children:
+            self.stop_guard.call(self.armed.report_unmatched)
         self.checks.finish()
         self.close_files()
 
@@ -115,8 +119,22 @@ class Engine:
         self.observer.close()
         self.recorder.close()
 
+    def disarm(self) -> None:
+        """From any thread, when the user has left."""
+        self.orders.pending = None
+        self._stepping_threads = set()
+        self.tasks.cancel()
+        self.armed.clear()
+
+    def start_anew(self, name: str) -> None:
+        """For a forked child that is watched too. It lacks our threads, and must not write our files."""
+        self.tasks, self.has_children, self.thread.step = Tasks(self.host), False, None
+        self.observer.index.start_anew(name)
+        self.recorder.forget()
+        self.checks.forget()
+
     def switch_off(self) -> None:
-        """For a forked child, which has our hooks but no debugger."""
+        """For a forked helper, which has our hooks but no debugger."""
         self.stop_guard.broken = self.build_guard.broken = self.observer.guard.broken = True
         self.board.is_on = False
         self.checks.switch_off()

@@ -33,6 +33,7 @@ class Failure(Attachment):
     remark: str = ""
     # If an earlier node is the cause.
     finding: Finding | None = None
+    is_noted: bool = False
 
     def attach(self, error: BaseException) -> None:
         """The failure, with its run's values, lives as long as the exception does."""
@@ -63,7 +64,8 @@ def stop_for(engine: Engine, error: BaseException, frame: FrameType | None, is_u
             break
     advice = [text for framework in engine.frameworks if (text := framework.explain(error))]
     if failure and engine.checks.admits(finding := failure.finding or _as_finding(failure, error)):
-        if is_uncaught:
+        if is_uncaught and not failure.is_noted:
+            failure.is_noted = True
             engine.checks.note(finding, failure.watch)
         raised_in = [each for each, _ in traceback.walk_tb(error.__traceback__)][::-1]
         live = engine.user_frames([*raised_in, *running_frames(frame)])

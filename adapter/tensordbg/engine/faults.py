@@ -21,6 +21,9 @@ class Guard:
         self._board = board
         self.broken = False
 
+    def wrap(self, work: Callable[[], None]) -> Callable[[], None]:
+        return lambda: self.call(work)
+
     def call(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
         """The result of `work`, or None once any call through this guard has failed."""
         if self.broken:

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Hashable, Iterator
 
 from tensordbg.engine.members import UNKNOWN
+from tensordbg.engine.patience import Patience
 from tensordbg.engine.ports import Compound, Framework, Tree
 from tensordbg.graph.node import Symbol
 
 
 class Frameworks:
-    def __init__(self) -> None:
+    def __init__(self, patience: Patience | None = None) -> None:
+        self.patience = patience or Patience(None)
         self._all: list[Framework] = []
         self._by_type: dict[type, Framework | None] = {}
 

@@ -20,6 +20,12 @@ T = TypeVar("T")
 
 
 class Host(Protocol):
+    # Whether the user can hold a thread for as long as they like.
+    has_stops: bool
+
+    def rank_is(self, rank: int) -> None:
+        """This process has joined a distributed job."""
+
     def pause(self) -> None:
         """Block this thread until the user resumes: at its node stop, or else in Python."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tensordbg.engine.ports import Host
 
 _QUIET_SECONDS, _POLLING_SECONDS = 1.0, 0.1
-_raise_in = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(
+raise_in = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
 )
 
@@ -47,7 +47,7 @@ class Tasks:
             for thread, task in shown.items():
                 task.is_cancelled = True
                 if task.is_at_stop:
-                    _raise_in(thread, id(KeyboardInterrupt))
+                    raise_in(thread, id(KeyboardInterrupt))
         return bool(shown)
 
     @contextlib.contextmanager

@@ -1,10 +1,13 @@
 """From what a name holds to the tensor that it stands for, and on to its elements."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.lineage import Viewpoint
+from tensordbg.engine.patience import Hangs
 from tensordbg.engine.ports import Compound, Tree
 from tensordbg.engine.snapshots import Missing
 from tensordbg.graph.node import Symbol
@@ -60,7 +63,11 @@ class Values:
                 view = self.view(value.value)
             return dataclasses.replace(view, remark=value.remark) if value.remark else view
         framework = self.frameworks.of_type(type(value))
-        return framework.view(value) if framework else view_of_array(value)  # type: ignore[arg-type]
+        read: Callable[[Any], TensorView] = framework.view if framework else view_of_array
+        try:
+            return self.frameworks.patience.read(value, "elements", lambda: read(value))
+        except Hangs as hang:
+            return TensorView(Spec("", None), note=f"<{type(value).__name__} that cannot be read: {hang}>")
 
     def view_of_any(self, value: object) -> TensorView:
         """Also for a number, or whatever else NumPy makes an array of."""

@@ -7,10 +7,11 @@ from typing import Literal
 
 from tensordbg.recordings import own_format
 from tensordbg.recordings.contents import Contents
-from tensordbg.store.recording_folder import HEADER, BadRecording, within
+from tensordbg.store.recording_folder import HEADER, JOURNAL, BadRecording, within
 
 Format = Literal["own", "tfdbg", "Debugger V2", "print"]
 NEED_TENSORFLOW = ("tfdbg", "Debugger V2")
+_MOST_NAMED = 8
 
 
 def identify(given: str | os.PathLike[str]) -> tuple[Format, Path]:
@@ -20,6 +21,9 @@ def identify(given: str | os.PathLike[str]) -> tuple[Format, Path]:
     try:
         if not path.exists():
             raise BadRecording(f"{given} does not exist.")
+        if path.is_dir() and not (path / JOURNAL).exists() and (inner := sorted(path.glob(f"*/{HEADER}"))):
+            names = ", ".join(os.path.join(given, each.parent.name) for each in inner[:_MOST_NAMED])
+            raise BadRecording(f"{given} holds a recording for each process. Name one of them: {names}")
         if (path / HEADER).exists():
             own_format.check_header(path)
             return "own", path

@@ -64,6 +64,9 @@ SUPPORTED = [
         newest=(2, 16),
         runtimes={
             frozenset({"torch"}): "tensordbg.runtimes.pytorch.install",
+            frozenset(
+                {"torch", "torch.distributed.distributed_c10d"}
+            ): "tensordbg.runtimes.pytorch.distributed",
             frozenset({"torch", "torch._dynamo"}): "tensordbg.runtimes.pytorch.compiled",
         },
     ),

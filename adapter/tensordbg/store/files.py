@@ -25,8 +25,18 @@ def read_text(path: str) -> str:
     return ""
 
 
+def make_private(folder: Path) -> None:
+    """Makes it if need be. Only its owner can then reach what is in it."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o077 and not folder.is_symlink():
+        # Some file systems have no rights to set, and say so in other ways.
+        with contextlib.suppress(NotImplementedError, PermissionError):
+            folder.chmod(0o700)
+
+
 def prepare(state_folder: Path, *parts: str) -> Path:
-    """Makes a folder within the state folder, which ignores itself in git."""
+    """Makes a folder within the state folder, which is private and ignores itself in git."""
+    make_private(state_folder)
     folder = state_folder.joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     if not (ignore := state_folder / ".gitignore").exists():

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import tensordbg
+from tensordbg.store import files
 
 FORMAT, VERSION = "tensordbg recording", 1
 HEADER, JOURNAL, LOGGED = "recording.json", "journal.jsonl", "logged.arrays"
@@ -32,14 +33,15 @@ def claim(wanted: str) -> Path:
             first.is_dir() and ((first / HEADER).exists() or not any(first.iterdir()))
         ):
             raise BadRecording(f"Cannot record into {wanted}: it holds something else. Name a new folder.")
-        first.mkdir(parents=True, exist_ok=True)
+        first.mkdir(0o700, parents=True, exist_ok=True)
         for number in itertools.count(1):
             folder = first if number == 1 else first.with_name(f"{first.name}-{number}")
             # Each step fails if another process has been quicker.
             with contextlib.suppress(FileExistsError):
-                folder.mkdir(exist_ok=number == 1)
+                folder.mkdir(0o700, exist_ok=number == 1)
                 with open(folder / HEADER, "x") as file:
                     file.write(f"{header}\n")
+                files.make_private(folder)
                 break
     except OSError as error:
         raise BadRecording(f"Cannot record into {wanted}: {error.strerror}.") from None

@@ -1,111 +1,112 @@
 """`tensordbg check`: runs the script, and reports how that ended."""
 
 import json
-import signal
-import subprocess
-import sys
-import tempfile
-import textwrap
-from collections.abc import Iterator, Sequence
+import os
+import threading
+import time
+from dataclasses import replace
 from pathlib import Path
 
-from tensordbg.store.files import read_text
-from tensordbg.store.findings import Mention, Record, record_from
-from tensordbg.tensors.text import visible
-from tensordbg.terminal.starting import CannotStart, Script
+from tensordbg.jobs.channel import Message
+from tensordbg.jobs.hub import Hub, Process
+from tensordbg.store.findings import record_from
+from tensordbg.terminal.reports import of_finding, print_lines
+from tensordbg.terminal.starting import CannotStart, Script, own_rank
+from tensordbg.terminal.supervising import supervise
 
 CLEAN, FOUND, UNSURE = 0, 1, 3
-_WIDTH, _MOST_OF_PATH = 100, 12
+_SECONDS_TO_GO_QUIET = 2
+
+
+class _Outcome:
+    """Of all the job's processes."""
+
+    def __init__(self) -> None:
+        self.hub = Hub(hear=self._hear)
+        self.found: Message | None = None
+        # All that each has said.
+        self.said: dict[Process, Message] = {}
+        self._lock = threading.Lock()
+
+    def doubt(self, code: int) -> str:
+        """Why no finding does not mean that the script is clean."""
+        said = list(self.said.values())
+        has_ended = any(not process.name and "children" in each for process, each in self.said.items())
+        if code or not has_ended:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with {code}"
+            return f"the script {how if code else 'ended abruptly'}"
+        if failed := [process.name for process, each in self.said.items() if each.get("has_failed")]:
+            return f"{failed[0]} failed"
+        is_one_missing = sum(each.get("children", 0) for each in said) > self.hub.joined - 1
+        is_blind = is_one_missing or any(each.get("has_blind_spots") for each in said)
+        if is_blind or any(each.get("has_framework") for each in said):
+            return "part of the script went unwatched" * is_blind
+        return "the script imported no supported framework, so nothing was checked"
+
+    def _hear(self, process: Process, message: Message) -> None:
+        with self._lock:
+            # When one rank fails, the others get errors that are not their fault.
+            has_failed = any(each.get("has_failed") for each in self.said.values())
+            self.said.setdefault(process, {}).update(message)
+            if "finding" not in message:
+                return
+            is_first = not (self.found or (has_failed and message["finding"]["check"] == "error"))
+            self.found = message if is_first else self.found
+        others = [each for each in self.hub.processes if each is not process and is_first]
+        for each in others:
+            each.channel.send(order="end")
+        deadline = time.monotonic() + _SECONDS_TO_GO_QUIET
+        while time.monotonic() < deadline and not all(map(self._is_quiet, others)):
+            time.sleep(0.01)
+        process.channel.send(order="end")
+
+    def _is_quiet(self, process: Process) -> bool:
+        return process not in self.hub.processes or not {"is_quiet", "children"}.isdisjoint(
+            self.said.get(process, ())
+        )
 
 
 def check_script(script: Script, json_path: str | None) -> int:
     """Returns the exit code."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "outcome.json")
-        command = script.command("tensordbg.agent.check_start", str(path))
-        if json_path:
-            # Better to fail now than after a night's training.
-            _write_json(json_path, [])
-        code = _run(command)
-        outcome = json.loads(path.read_bytes()) if path.exists() else None
-    records = list(map(record_from, outcome["findings"] if outcome else ()))
-    if json_path:
-        _write_json(json_path, records)
-    if outcome and records:
-        print_lines(["", *_report(records[0], outcome["values"])])
+    script, outcome = script.checked(), _Outcome()
+    if json_path and (rank := own_rank()):
+        json_path = f".rank-{rank}".join(os.path.splitext(json_path))
+    # Better to fail now than after a night's training.
+    _write_json(json_path, None)
+    ticket = replace(script.ticket(outcome.hub.address, outcome.hub.token), children="pools too")
+    environment = os.environ | {"TENSORDBG_TICKET": json.dumps(ticket.fields)}
+    code = supervise(
+        script.command("tensordbg.agent.check_start", script.is_module), environment, outcome.hub
+    )
+    if outcome.found:
+        print_lines(["", *of_finding(outcome.found)])
+        _write_json(json_path, outcome.found)
         return FOUND
-    if code or not outcome:
-        how = (
-            f"was ended by signal {-code}"
-            if code < 0
-            else f"exited with {code}"
-            if code
-            else "ended abruptly"
-        )
-        print_lines([f"tensordbg: No finding, but the script {how}."])
-    elif outcome["blind_spots"]:
-        print_lines(["tensordbg: No finding, but part of the script went unwatched."])
-    else:
-        print_lines(["tensordbg: No finding."])
-        return CLEAN
-    return UNSURE
+    doubt = outcome.doubt(code)
+    print_lines([f"tensordbg: No finding{doubt and f', but {doubt}'}."])
+    return UNSURE if doubt else CLEAN
 
 
-def _run(command: list[str]) -> int:
-    with subprocess.Popen(command) as process:
-        # A terminal sends Ctrl-C to the script as well. A cluster's scheduler may signal only us.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
-        return process.wait()
-
-
-def _write_json(path: str, records: Sequence[Record]) -> None:
-    listed = [
-        {
-            "check": each.check,
-            "node": each.culprit.node,
-            "op": each.op,
-            "pass": each.pass_,
-            "run": each.run,
-            "file": each.culprit.span and each.culprit.span.file,
-            "line": each.culprit.line or None,
-            "message": each.message,
-        }
-        for each in records
-    ]
+def _write_json(path: str | None, found: Message | None) -> None:
     try:
-        Path(path).write_text(json.dumps({"findings": listed}, indent=2) + "\n")
+        if path:
+            Path(path).write_text(
+                json.dumps({"findings": [_listed(found)] if found else []}, indent=2) + "\n"
+            )
     except OSError as error:
         raise CannotStart(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _report(record: Record, values: Sequence[Sequence[str]]) -> Iterator[str]:
-    culprit = record.culprit
-    yield f"{_where(culprit)}: {record.check} at {culprit.node}, {record.pass_} pass of run {record.run}"
-    if span := culprit.span:
-        lines = read_text(span.file).split("\n")
-        yield from (f"{n:>6} | {text}" for n, text in enumerate(lines, 1) if span.line <= n <= span.end_line)
-    yield ""
-    yield from textwrap.wrap(record.message, _WIDTH, initial_indent="  ", subsequent_indent="  ")
-    yield from [""] * bool(values)
-    yield from (f"  {role} {name}  {text}" for role, name, text in values)
-    path, half = list(map(_step, record.path)), _MOST_OF_PATH // 2
-    if len(path) > _MOST_OF_PATH:
-        path[half:-half] = [f"    ... {len(path) - _MOST_OF_PATH} more"]
-    yield from ["", "  From there to the harm:", *path] if path else ()
-
-
-def _step(mention: Mention) -> str:
-    return f"    {mention.node}  {_where(mention)}"
-
-
-def _where(mention: Mention) -> str:
-    if mention.span is None:
-        return "(no source)"
-    file = Path(mention.span.file)
-    return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{mention.line}"
-
-
-def print_lines(lines: Sequence[str]) -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    print(*(visible(line.expandtabs(4)) for line in lines), sep="\n")
+def _listed(found: Message) -> Message:
+    record = record_from(found["finding"])
+    listed = {
+        "check": record.check,
+        "node": record.culprit.node,
+        "op": record.op,
+        "pass": record.pass_,
+        "run": record.run,
+        "file": record.culprit.span and record.culprit.span.file,
+        "line": record.culprit.line or None,
+        "message": record.message,
+    }
+    return listed | ({} if found["rank"] is None else {"rank": found["rank"]})

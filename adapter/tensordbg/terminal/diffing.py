@@ -14,7 +14,7 @@ from tensordbg.recordings.contents import ranges
 from tensordbg.recordings.opening import open_contents
 from tensordbg.tensors.difference import Tolerance
 from tensordbg.tensors.text import counted
-from tensordbg.terminal.checking import print_lines
+from tensordbg.terminal.reports import print_lines
 from tensordbg.terminal.starting import CannotStart
 
 SAME, DIFFERENT, NOTHING_TO_COMPARE = 0, 1, 3

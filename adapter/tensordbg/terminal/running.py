@@ -11,8 +11,15 @@ from typing import Any
 
 from tensordbg.agent import link
 from tensordbg.terminal.screen import Screen
+from tensordbg.terminal.starting import Script
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+
+
+def debug_script(script: Script) -> int:
+    script = script.checked()
+    given = (script.is_module, script.ticket().fields)
+    return debug(lambda address: script.command("tensordbg.agent.terminal_start", address, *given))
 
 
 def debug(command_for: Callable[[str], list[str]]) -> int:

@@ -2,11 +2,15 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tensordbg.checks.settings import DEFAULTS, Settings, UnknownCheck
+from tensordbg.checks.settings import Settings, UnknownCheck
 from tensordbg.engine.recording import choice
-from tensordbg.environment import interpreter, loading, reading
+from tensordbg.environment import interpreter, reading
+from tensordbg.jobs import loading
+from tensordbg.jobs.channel import Address
+from tensordbg.jobs.ticket import Ticket
+from tensordbg.store.files import STATE_FOLDER
 
 _WITHOUT_WORKING_DIRECTORY = "import sys; sys.flags.safe_path or sys.path.pop(0)"
 
@@ -27,20 +31,46 @@ class Script:
     # The folder, the runs, the nodes and the budget.
     record: tuple[str | None, str | None, list[str], int | None]
 
-    def command(self, starter: str, address: str) -> list[str]:
-        """The starter is a module of the agent's, which reports to the address."""
-        checks = [[*DEFAULTS, *self.checks_on], self.checks_off, self.ignored]
-        if not self.is_module and not os.path.exists(self.words[0]):
-            kind = "option" if self.words[0].startswith("-") else "script"
-            raise CannotStart(f"The {kind} {self.words[0]} does not exist.")
+    def checked(self) -> "Script":
+        """With the interpreter's whole path."""
+        script, is_module = self.words[0], self.is_module
+        if script == "torchrun" and not os.path.exists(script):
+            script, is_module = "torch.distributed.run", True
+        if not is_module and not os.path.exists(script):
+            raise CannotStart(
+                f"The {'option' if script.startswith('-') else 'script'} {script} does not exist."
+            )
         try:
-            Settings.choose(*checks)
+            Settings.choose(self.checks_on, self.checks_off)
         except UnknownCheck as problem:
             raise CannotStart(problem) from None
-        python = _usable(self.python)
-        if record := choice.request(*self.record):
+        return replace(
+            self, words=[script, *self.words[1:]], is_module=is_module, python=_usable(self.python)
+        )
+
+    def ticket(self, hub: Address = ("", 0), token: str = "") -> Ticket:
+        """This claims the recording's folder."""
+        (script, *arguments), (folder, *rest) = self.words, self.record
+        if folder and (rank := own_rank()):
+            folder = os.path.join(folder, f"rank-{rank}")
+        if record := choice.request(folder, *rest):  # type: ignore[arg-type]
             print(f"tensordbg: Recording to {record[0]}", file=sys.stderr, flush=True)
-        return [*_calling(python, starter, address, self.is_module, checks, record), *self.words]
+        command = [script if self.is_module else os.path.abspath(script), *arguments]
+        checks = [self.checks_on, self.checks_off, self.ignored]
+        return Ticket(hub, token, os.path.abspath(STATE_FOLDER), command, checks=checks, record=record)
+
+    def command(self, starter: str, *arguments: object) -> list[str]:
+        """The starter is a module of the agent's, which runs the script."""
+        return [*_calling(str(self.python), starter, *arguments), *self.words]
+
+    def plain_command(self) -> list[str]:
+        return [str(self.python), *["-m"] * self.is_module, *self.words]
+
+
+def own_rank() -> str | None:
+    """If a launcher has started one tensordbg for each rank."""
+    is_one_of_many = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    return os.environ.get("RANK") if is_one_of_many else None
 
 
 def opening_command(path: str, python: str | None, address: str) -> list[str]:

@@ -114,6 +114,10 @@ class Link:
             raise GdbError("Native debugging needs Linux.")
         if not self._session.has_agent or "recording" in self._session.launch:
             raise GdbError("Native debugging needs a script that is running, on Python 3.11 or newer.")
+        if not self._session.is_here:
+            raise GdbError(
+                "Native debugging needs the script to be on the editor's machine, as with Remote SSH."
+            )
         options = self._options()
         debugger = await self._start(
             options, Script(**await self._session.agent("allow_gdb", adapter=os.getpid()))

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tensordbg.checks.finding import Finding
@@ -40,6 +41,8 @@ class Checker:
         # Where harm could have shown unseen.
         self.blind_spots: list[str] = []
         self.has_failed = False
+        # Of this process, in a distributed job.
+        self.rank: int | None = None
         self._reported: set[object] = set()
         self._ever_on: set[str] = set()
         self._lock = threading.Lock()
@@ -52,6 +55,10 @@ class Checker:
         for listener in self.on_change:
             listener()
         self._engine.rearm()
+
+    def forget(self) -> None:
+        """In a forked child, what has been found is the parent's."""
+        self.records, self.blind_spots, self._reported, self._lock = [], [], set(), threading.Lock()
 
     def switch_off(self) -> None:
         self.guard.broken, self.script = True, ""
@@ -84,6 +91,8 @@ class Checker:
             if culprit in self._reported or not self.admits(finding):
                 return
             self._reported.add(culprit)
+        if self.rank is not None:
+            finding = replace(finding, summary=f"on rank {self.rank}, {finding.summary}")
         watch = under_way or self.watch_of(finding)
         self.note(finding, watch)
         if (order := engine.orders.pending) and order.filter:

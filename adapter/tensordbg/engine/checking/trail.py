@@ -166,6 +166,8 @@ class Trail:
             verdict, done = engine.host.untraced(harms.weigh, blame, tensor, harm, self.is_scaling())
             if not (verdict and done and verdict.executions):
                 return verdict
+            if verdict.cause is Cause.RECEIVED:
+                return self._leave_to_sender(verdict, done)
             finding = explain(blame, verdict, done)
             may_be_mask = done.kind != "loss" and not blame.spots.is_nan(verdict.path[-1])
         if verdict.cause is Cause.UNKNOWN and call:
@@ -179,6 +181,12 @@ class Trail:
                 return _PURPOSE
         self._spoil(verdict)
         engine.checks.report(finding)
+        return _SPOILED
+
+    def _leave_to_sender(self, verdict: Verdict, harm: Harm) -> Verdict:
+        self._spoil(verdict)
+        op = verdict.executions[0].node.op
+        self._engine.say_once(f"A NaN or Inf from another rank has come by {op}, and reaches {harm.text}.")
         return _SPOILED
 
     def _new_blame(self) -> Blame:

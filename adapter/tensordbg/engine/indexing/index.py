@@ -35,7 +35,7 @@ class Index:
         )
         self._answering: list[None] = []
         self.summaries = Summaries(Values(engine.frameworks, None))
-        self.flush = self._writer.write
+        self.flush, self.start_anew = self._writer.write, self._writer.start_anew
 
     def add_graph(
         self, call: Call, nodes: Sequence[Node], observation: GraphObservation | None

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tensordbg.engine.faults import Guard
@@ -44,12 +44,17 @@ class Writer:
         self._state_folder = state_folder
         self._launch = launch
         self._chore = chore
+        self.tables: dict[str, Table] = {}
+        self.start_anew("")
+
+    def start_anew(self, name: str) -> None:
+        """A forked child has a name, which gives it files of its own."""
+        self._launch = replace(self._launch, arguments=[*self._launch.arguments, *filter(None, [name])])
         self._wanted = threading.Event()
         self._writing = threading.Lock()
         self._has_started = self._has_pruned = False
         # Held while a table is changed or read.
         self.lock = threading.RLock()
-        self.tables: dict[str, Table] = {}
 
     def wake(self) -> None:
         if not self._has_started:

@@ -59,6 +59,11 @@ class Recorder:
     def switch_off(self) -> None:
         self._guard.broken, self.is_on, self.chooses_runs = True, False, False
 
+    def forget(self) -> None:
+        """In a forked child, the recording is the parent's."""
+        self._lock, self._archive, self.is_on, self.chooses_runs = threading.RLock(), None, False, False
+        self._compiled_run = self._graphs = self._chosen_runs = 0
+
     def wants(self, run: int) -> bool:
         return self.chooses_runs and self._choice.has_run(run)
 
@@ -120,7 +125,7 @@ class Recorder:
             self.take_run(watch)
         has_eager_end = not self._compiled_run and bool(watch or self.health)
         self.count_run(engine.last_run + 1, is_over=has_eager_end)
-        if self.chooses_runs and not self._chosen_runs:
+        if self.chooses_runs and not (self._chosen_runs or engine.has_children):
             engine.host.say(f"None of the runs to record came: the script made {engine.last_run}.")
         for each in self._choice.nodes if self._chosen_runs else ():
             if not each.matched:

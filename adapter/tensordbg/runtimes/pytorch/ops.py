@@ -13,6 +13,20 @@ NOT_NODES = frozenset(
     + [prefix + name for prefix in ("", "new_") for name in ("empty", "empty_strided")]
     + ["empty_like", "empty_permuted"]
 )
+# The ops of `torch.distributed`, with the names that users know. They are not nodes, since they end later.
+COLLECTIVES = {
+    op: name
+    for name, listed in {
+        "all_reduce": "allreduce_ allreduce_coalesced_",
+        "all_gather": "allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_",
+        "all_to_all": "alltoall_ alltoall_base_",
+        "reduce_scatter": "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_",
+        "recv": "recv_ recv_any_source_",
+        "send": "send",
+        **{name: f"{name}_" for name in ("broadcast", "gather", "reduce", "scatter")},
+    }.items()
+    for op in listed.split()
+}
 # The schemas of the batch norms do not say that these are written.
 _STATISTICS = ("running_mean", "running_var")
 _COUNTING_WRITES = torch._C.DispatchKey.ADInplaceOrView
@@ -56,6 +70,10 @@ def describe(function: Any) -> Op:
     if not isinstance(function, torch._ops.OpOverload):
         return Op(function.name(), (), frozenset(), is_node=True, is_random=False)
     schema, name = function._schema, function.overloadpacket.__name__
+    if function.namespace == "c10d":
+        # Its schema does not say what it writes.
+        parameters, is_writing = tuple(each.name for each in schema.arguments), name.endswith("_")
+        return Op(name, parameters, frozenset(parameters[:is_writing]), is_node=False, is_random=False)
     written = frozenset(
         each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write
     )

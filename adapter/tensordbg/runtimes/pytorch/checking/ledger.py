@@ -45,11 +45,16 @@ class StorageLedger(Ledger):
         super().__init__(lambda value: tensors.spec_of(probes.stored(value)), _copy)
         # By a storage's address, which its weak reference keeps from being used again. Latest first.
         self.entries: dict[int, tuple[StorageWeakRef, dict[Layout, Tensor]]] = {}
+        # Adds to a tensor's record what other ranks have written there.
+        self.amend: Callable[[Any, Tensor | None], Tensor | None] = lambda value, own: own
 
     def hold(self, value: Any) -> object:
         return _copy(value)
 
     def find(self, value: Any) -> Tensor | None:
+        return self.amend(value, self._find_own(value))
+
+    def _find_own(self, value: Any) -> Tensor | None:
         with tensors.unseen():
             value = probes.stored(value) if type(value) in probes.PLAIN else None
             if value is None or not tensors.is_dense(value):

@@ -1,0 +1,104 @@
+"""Starting pydevd in this process, and the editors that come to it and go."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pydevd
+from _pydevd_bundle import pydevd_vm_type
+from _pydevd_bundle.pydevd_api import PyDevdAPI
+from _pydevd_bundle.pydevd_comm import WriterThread
+from _pydevd_bundle.pydevd_constants import NULL
+
+FOLDER = str(Path(pydevd.__file__).parents[2])
+_POLLING_SECONDS = 0.01
+
+
+def start_tracing() -> None:
+    """Where debugpy has not. Unlike `debugpy.listen`, this opens no port."""
+    db = pydevd.PyDB()
+    pydevd_vm_type.setup_type()
+    PyDevdAPI().set_dont_trace_start_end_patterns(db, (FOLDER,), ())
+    _run(db)
+    db.patch_threads()
+    db.enable_tracing()
+
+
+class Editors:
+    def __init__(self, is_coming: bool) -> None:
+        self._db = db = pydevd.get_global_debugger()
+        # From `initialize` until it disconnects.
+        self.is_connected = is_coming
+        self.on_leave: list[Callable[[], None]] = []
+        self._line = threading.Lock()
+        initialize, disconnect = db.on_initialize, db.on_disconnect
+
+        def on_initialize() -> None:
+            self.is_connected = True
+            initialize()
+
+        def on_disconnect() -> None:
+            self.is_connected = False
+            disconnect()
+            db.function_breakpoint_name_to_breakpoint = {}
+            for listener in self.on_leave:
+                listener()
+
+        db.on_initialize, db.on_disconnect = on_initialize, on_disconnect
+        if is_coming:
+            # Otherwise each reply waits 40 ms for the acknowledgement of its header.
+            db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def is_ready(self) -> bool:
+        """One has set its breakpoints, and can take a stop."""
+        return bool(self._db.is_attached() and not self._db.pydb_disposed)
+
+    def wait(self, is_expected: Callable[[], bool] = bool) -> bool:
+        """For one that is connecting or expected. Whether one is ready."""
+        while not (self.is_ready() or self._db.pydb_disposed) and (self.is_connected or is_expected()):
+            time.sleep(_POLLING_SECONDS)
+        return self.is_ready()
+
+    def serve(self, connection: socket.socket) -> None:
+        """Until that ends, which is as good as a `disconnect`."""
+        db = self._db
+        with self._line, connection:
+            db.initialize_network(connection, terminate_on_socket_close=False)
+            db.reader.join()
+            if self.is_connected:
+                with db._main_lock:
+                    db.enable_output_redirection(False, False)
+                    PyDevdAPI().request_disconnect(db, resume_threads=True)
+            db.writer.do_kill_pydev_thread()
+            _write_to_nobody(db)
+
+    def leave_to_parent(self) -> None:
+        """In a forked child. Its copy of pydevd has no threads, so a stop there would never end."""
+        self._db.pydb_disposed, self.is_connected, self._line = True, False, threading.Lock()
+        with contextlib.suppress(OSError, TypeError):
+            os.close(self._db.writer.sock.detach())
+
+    def start_anew(self) -> None:
+        """After `leave_to_parent`. It stays the same object, which tracers and our hooks hold."""
+        self._db.__init__()
+        _run(self._db)
+
+
+def _run(db: Any) -> None:
+    # The thread that forked may have been a daemon.
+    vars(threading.current_thread())["__pydevd_main_thread"] = True
+    PyDevdAPI().set_use_libraries_filter(db, True)
+    _write_to_nobody(db)
+    db.ready_to_run = True
+    db.start_auxiliary_daemon_threads()
+
+
+def _write_to_nobody(db: Any) -> None:
+    db.writer = WriterThread(NULL, db, terminate_on_socket_close=False)
+    if not db.pydb_disposed:
+        db.writer.start()

@@ -1,0 +1,77 @@
+"""Reads a value whose class is not the framework's own, and whose methods may never return."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, TypeVar
+
+from tensordbg.engine.tasks import raise_in
+
+if TYPE_CHECKING:
+    from tensordbg.engine.engine import Engine
+
+T = TypeVar("T")
+SECONDS = 3
+_SECONDS_TO_REMEMBER = 60
+_TRUSTED = {
+    "tensordbg",
+    "builtins",
+    "numpy",
+    "torch",
+    "tensorflow",
+    "keras",
+    "jax",
+    "jaxlib",
+    "flax",
+    "mindspore",
+}
+
+
+class Hangs(Exception):
+    def __str__(self) -> str:
+        return f"its own code took over {SECONDS} s"
+
+
+class Patience:
+    def __init__(self, engine: "Engine | None") -> None:
+        """With no engine there is no script, and no class of the user's."""
+        self._engine = engine
+        # When each class last hung, so that a list of them costs one wait.
+        self._hung: dict[tuple[type, str], float] = {}
+        self._workers: set[int] = set()
+
+    def read(self, value: object, part: str, work: Callable[[], T]) -> T:
+        """On a thread that can be left behind. Raises `Hangs`."""
+        kind, engine = type(value), self._engine
+        if (
+            not engine
+            or kind.__module__.partition(".")[0] in _TRUSTED
+            or threading.get_ident() in self._workers
+        ):
+            return work()
+        if time.monotonic() < self._hung.get((kind, part), -_SECONDS_TO_REMEMBER) + _SECONDS_TO_REMEMBER:
+            raise Hangs
+        outcome, worker = Future[T](), list[int]()
+
+        def run() -> None:
+            worker.append(threading.get_ident())
+            self._workers.update(worker)
+            try:
+                with engine.looking():
+                    outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            finally:
+                self._workers.difference_update(worker)
+
+        engine.host.spawn(run)
+        try:
+            outcome.exception(SECONDS)
+        except TimeoutError:
+            self._hung[kind, part] = time.monotonic()
+            # A loop would go on taking the interpreter from the script.
+            for each in self._workers.intersection(worker):
+                raise_in(each, id(SystemExit))
+            raise Hangs from None
+        return outcome.result()
