@@ -112,7 +112,7 @@ def test_check_on_torchrun(tensordbg, write, folder, fault):
     [found] = findings(folder)
     assert (found["rank"], found["line"], found["run"]) == (1, script.line(fault), 3)
     assert "of run 3 on rank 1" in output and output.count("Traceback") == (fault == "error"), output
-    assert [each.line for each in api.load(folder / "kept" / "rank-1").findings] == [script.line(fault)]
+    assert [each.node for each in api.load(folder / "kept" / "rank-1").findings] == [found["node"]]
     assert not api.load(folder / "kept" / "rank-0").findings
     with pytest.raises(Exception, match=r"a recording for each process.*rank-0.*rank-1"):
         api.load(folder / "kept")

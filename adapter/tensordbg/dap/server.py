@@ -30,7 +30,7 @@ _SECONDS_TO_EXIT = 3
 _DEBUGPYS_ADAPTER = """
 import runpy
 from debugpy.adapter import clients
-clients.serve = lambda host, port: (host, port)
+clients.listener, clients.serve = None, lambda host, port: (host, port)
 runpy.run_module("debugpy.adapter", run_name="__main__")
 """
 
