@@ -89,7 +89,7 @@ def test_whoever_has_taken_the_port_learns_nothing():
                 theirs.send(tensordbg="0.1.0", nonce="1")
                 heard.append(theirs.receive())
                 theirs.send(proof=heard[0]["proof"])
-                theirs.send()
+                theirs.send(problem="")
 
         threading.Thread(target=pretend).start()
         with pytest.raises(channel.Denied):

@@ -1,7 +1,7 @@
 """Loading the agent into the script's process, before the editor sets its breakpoints."""
 
-import ast
 import importlib.metadata
+import json
 import os
 from dataclasses import replace
 from typing import Any
@@ -11,19 +11,21 @@ from tensordbg.dap.paths import Paths
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Session
 from tensordbg.jobs import channel, loading
+from tensordbg.jobs.channel import Denied
 from tensordbg.jobs.hub import Hub
 from tensordbg.jobs.ticket import Ticket
 from tensordbg.runtimes.support import SUPPORTED
 from tensordbg.store.files import STATE_FOLDER
 
 _STARTER = "tensordbg.agent.start"
-_FACTS = f"""(lambda os, sys: {{
+# In hexadecimal, since versions of debugpy quote a string in different ways.
+_FACTS = f"""(lambda json, os, sys: json.dumps({{
     "folder": os.getcwd(),
     "command": [os.path.abspath(sys.argv[0]), *sys.argv[1:]],
     "has_agent": {_STARTER!r} in sys.modules,
     "debugpy": sys.modules["debugpy"].__version__,
     "frameworks": [each for each in {[each.module for each in SUPPORTED]} if each in sys.modules],
-}})(__import__("os"), __import__("sys"))"""
+}}).encode().hex())(*map(__import__, ["json", "os", "sys"]))"""
 
 
 async def load(session: Session) -> None:
@@ -31,7 +33,7 @@ async def load(session: Session) -> None:
         await (_after_attach(session) if session.is_attached else _after_launch(session))
         can_invalidate = bool(session.client.get("supportsInvalidatedEvent"))
         greeting = await session.agent("greet", can_invalidate=can_invalidate)
-    except (Refusal, OSError) as failure:
+    except (Refusal, OSError, ValueError, Denied) as failure:
         return session.say(
             f"Only Python can be debugged, not graphs: {str(failure).strip().splitlines()[-1]}"
         )
@@ -65,7 +67,7 @@ async def _after_launch(session: Session) -> None:
 
 
 async def _after_attach(session: Session) -> None:
-    facts = ast.literal_eval(ast.literal_eval(await _evaluate(session, f"ascii({_FACTS})")))
+    facts = json.loads(bytes.fromhex((await _evaluate(session, _FACTS)).strip("'")))
     session.paths = Paths.of(session.launch.get("pathMappings"), facts["folder"])
     if facts["has_agent"]:
         return

@@ -76,7 +76,7 @@ def call(address: Address, token: str, **request: object) -> tuple[Channel, Mess
                 f"The job runs tensordbg {greeting['tensordbg']}, and this is {tensordbg.__version__}."
             )
         answer = channel.receive(deadline) or {"problem": "The job has ended."}
-        if "problem" in answer:
+        if answer.get("problem"):
             raise Denied(answer["problem"])
     except BaseException:
         channel.socket.close()

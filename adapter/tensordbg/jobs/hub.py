@@ -97,7 +97,7 @@ class Hub:
             self._strangers.remove(channel)
         match request:
             case {"role": "line", "number": number} if number in self._processes:
-                channel.send()
+                channel.send(problem="")
                 return self._processes[number].lines.put(channel)
             case {"role": "process"}:
                 self._serve_process(channel, request)
@@ -136,7 +136,7 @@ class Hub:
     def _serve_watcher(self, channel: Channel) -> None:
         """It is told of each child, which waits until the watcher attaches to it, releases it or leaves."""
         with self._changed:
-            channel.send()
+            channel.send(problem="")
             self._watchers.append(channel)
             for process in self._processes.values():
                 _introduce(process, channel)
@@ -162,7 +162,7 @@ class Hub:
         try:
             process.channel.send(order="open a line")
             line = process.lines.get(timeout=SECONDS_TO_LOG_IN)
-            channel.send()
+            channel.send(problem="")
             with line.socket:
                 (back := threading.Thread(target=_pass_on, args=[line, channel], daemon=True)).start()
                 _pass_on(channel, line)
