@@ -654,3 +654,19 @@ def test_saved_scripted_and_exported_models_know_nothing_of_the_debugger(d, tmp_
     )
     d.start(script, nodes=["nowhere"]).finish()
     assert d.printed == d.run_plain(script)
+
+
+@pytest.mark.parametrize("nodes", [[], ["nowhere"]], ids=["checked", "node by node"])
+def test_blame_reaches_into_a_custom_op(d, nodes):
+    script = d.write_script(
+        HEADER,
+        """
+        @torch.library.custom_op("own::logs", mutates_args=())
+        def logs(x: torch.Tensor) -> torch.Tensor:
+            return x.log()  # @log
+        print(logs(torch.zeros(2)).sum().item())
+        """,
+    )
+    assert d.start(script, nodes=nodes).stop()["line"] == script.line("log")
+    assert d.stopped["description"].startswith("nonfinite")
+    d.finish()

@@ -26,6 +26,20 @@ FAULTS = {
         train((y * torch.where(torch.tensor([False, True, True]), logs, 0.0)).sum())
         # says: log of 0 gives -Inf in 2 of 3 elements, one at [1]; reaches the loss through where, mul, sum
     """,
+    "under a transform of torch.func": """
+        def logs_of(row):
+            return torch.log(row * 0)  # expect: nonfinite forward
+        train((torch.func.vmap(logs_of)(x) + model(x).sum()).sum())
+        # says: log of 0 gives -Inf in 24 of 24
+    """,
+    "under a dispatch mode of the script's": """
+        from torch.utils.flop_counter import FlopCounterMode
+        with FlopCounterMode(display=False) as counter:
+            logs = torch.log(model(x) * 0)  # expect: nonfinite forward
+            train(logs.sum())
+        print(counter.get_total_flops())
+        # says: log of 0 gives -Inf
+    """,
     "a discarded branch poisons the gradient": """
         y = model(x)
         roots = torch.sqrt(y)  # expect: nonfinite forward
@@ -212,6 +226,22 @@ HEALTHY = {
             print(nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
             scaler.step(optimizer)
             scaler.update()
+    """,
+    "negated views, and an op that PyTorch refuses them": """
+        z = torch.randn(3, 3, dtype=torch.cfloat, requires_grad=True)
+        for scope in (torch.enable_grad, torch.inference_mode):
+            with scope():
+                lazy = (z * 2).conj().imag
+                assert lazy.is_neg()
+                print(lazy.mul(3).tolist(), torch.cat([lazy, lazy.T]).sum().item(), lazy.clone().tolist())
+                print(lazy.add_(1).is_neg(), lazy.tolist(), lazy[0, 0].item())
+                print(torch.linalg.solve_triangular(lazy, lazy, upper=True).tolist())
+        print(torch.autograd.grad(z.conj().imag.exp().sum(), z)[0].tolist())
+        print(torch.func.grad(lambda v: v.conj().imag.exp().sum())(z.detach()).tolist())
+        with torch.library._scoped_library("mixed", "FRAGMENT") as library:
+            library.define("count(Tensor(a!) seen, Tensor(b) x) -> Tensor(b)")
+            library.impl("count", lambda seen, x: (seen.add_(1), x[:])[1], "CompositeExplicitAutograd")
+            print(torch.ops.mixed.count(torch.zeros(1), x).sum().item())
     """,
     "silenced on its line": """
         train(torch.log(model(x)).sum())  # tensordbg: ignore

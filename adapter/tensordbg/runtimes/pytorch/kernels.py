@@ -1,11 +1,12 @@
-"""Sees ops by default, through a dispatch key that PyTorch leaves unused.
+"""Sees ops by default, through a dispatch key that is otherwise on only for a rare kind of tensor.
 
 A dispatch mode will not do for that: while any mode is on, PyTorch computes some things in another way,
-which rounds differently.
+which rounds differently. Nor will an unused key: each is above autograd, or counts as a backend's.
 """
 
 import ctypes
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,10 @@ import torch
 from torch import _C, _ops
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.pytorch import ops
+from tensordbg.runtimes.patching import replaces
+from tensordbg.runtimes.pytorch import negation, ops
 
-_NAME = "Fake"
-KEY: Any = _C._parse_dispatch_key(_NAME)
-KEYS = _C.DispatchKeySet(KEY)
+KEY, KEYS = negation.KEY, negation.KEYS
 # A tensor that has been through Python cannot become a subclass's, as in `MyTensor([1, 2])`.
 _UNSEEN = ops.NOT_NODES - {"_local_scalar_dense"} | {"lift_fresh"}
 # The common ones. Only the index needs them, and they are half of a transformer's ops.
@@ -27,29 +27,39 @@ VIEWS = frozenset(
 )
 
 
-def install(engine: Engine, kernel: Callable[..., Any]) -> bool:
-    """Whether it could. The kernel takes the op's name first, and has to exclude the key.
-
-    A fallback would be less to register, but one in Python fails for subclasses.
-    """
-    if _C._dispatch_has_backend_fallback(KEY) or _C._dispatch_get_registrations_for_dispatch_key(_NAME):
-        engine.checks.cannot_watch(
-            "With this PyTorch, eager code is not checked, and its lines show nodes only once you step them."
-        )
-        return False
-    others, aten = (_C._dispatch_library("IMPL", space, _NAME) for space in ("_", "aten"))
+def install(engine: Engine, kernel: Callable[..., Any]) -> None:
+    """The kernel takes the op's name first. It takes the key off, and leaves inner calls to `negation`."""
+    aten = _lasting_library("aten")
     unseen = _UNSEEN | VIEWS if engine.observer.guard.broken else _UNSEEN
-    others.fallback_fallthrough(_NAME)
-    for space, _, name in (each.partition("::") for each in _C._dispatch_get_all_op_names()):
-        if space == "aten" and name.partition(".")[0] not in unseen:
-            aten.impl(name, KEY, functools.partial(kernel, name))
-    # For good: a thread may still run an op while the interpreter shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((others, aten)))
+    with warnings.catch_warnings(action="ignore"):
+        for space, _, name in (each.partition("::") for each in _C._dispatch_get_all_op_names()):
+            if space == "aten" and name.partition(".")[0] not in unseen:
+                aten.impl(name, KEY, functools.partial(kernel, name))
     _ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
     for operator in _ops._higher_order_ops.values():
         operator.fallthrough(KEY)
     engine.positions.hooks_under_c.add(kernel.__code__)
-    return True
+    create, guard = _ops.OpOverloadPacket.__init__, engine.guard("following PyTorch's custom ops")
+
+    @replaces(_ops.OpOverloadPacket, "__init__")
+    def create_and_let_pass(self: Any, *args: Any, **kwargs: Any) -> None:
+        create(self, *args, **kwargs)
+        guard.call(_let_pass, self)
+
+
+def _let_pass(packet: Any) -> None:
+    for schema in filter(negation.is_refused, _C._jit_get_schemas_for_operator(packet._qualified_op_name)):
+        name = f"{schema.name}.{schema.overload_name}".rstrip(".")
+        if _C._dispatch_has_kernel(name) and not _C._dispatch_has_kernel_for_dispatch_key(name, KEY):
+            _lasting_library(name.partition("::")[0]).impl(name, KEY, torch.library.fallthrough_kernel)
+
+
+@functools.cache
+def _lasting_library(namespace: str) -> Any:
+    library = _C._dispatch_library("IMPL", namespace, KEY.name)
+    # For good: a thread may still run an op while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library
 
 
 def overload(name: str) -> Any:

@@ -28,6 +28,8 @@ class State(threading.local):
     is_on = False
     # Likewise, the key of `kernels` was among its keys: for the index, or for the checks.
     is_sketching = is_checking = False
+    # Within that key's kernel, which is entered again only for a negated tensor or from a stop.
+    is_in_kernel = False
     # Within an optimizer's step that the checks take for one node.
     is_quiet = False
     # The mode whose hook is running, which PyTorch has taken off the stack meanwhile.
@@ -105,16 +107,14 @@ class _Switch:
     engine: Engine
     mode: Mode
     guard: Guard
-    has_kernels = was_needed = False
+    was_needed = False
 
 
 def sync() -> None:
     """Call on a thread of the script's."""
     _set(_Switch.engine.needs_eager_nodes and not state.is_compiled)
     is_sketching = is_sketch_wanted()
-    is_checking = (
-        _Switch.has_kernels and _Switch.engine.checks.is_on and not (state.is_compiled or state.is_quiet)
-    )
+    is_checking = _Switch.engine.checks.is_on and not (state.is_compiled or state.is_quiet)
     if is_sketching and not state.is_sketching:
         state.sequence = torch._C._autograd._get_sequence_nr()
     if is_sketching or is_checking or state.has_been_on:
@@ -124,11 +124,7 @@ def sync() -> None:
 
 def is_sketch_wanted() -> bool:
     engine = _Switch.engine
-    return (
-        _Switch.has_kernels
-        and engine.observer.is_awake
-        and not (engine.needs_eager_nodes or state.is_compiled)
-    )
+    return engine.observer.is_awake and not (engine.needs_eager_nodes or state.is_compiled)
 
 
 def stop_sketching() -> None:
@@ -166,7 +162,7 @@ def _stack() -> list[Any]:
 
 
 def install(engine: Engine, handle: Handler, kernel: Callable[..., Any]) -> None:
-    _Switch.has_kernels = kernels.install(engine, kernel)
+    kernels.install(engine, kernel)
     _Switch.engine, _Switch.mode = engine, Mode(handle)
     engine.positions.hooks_under_c.add(Mode.__torch_dispatch__.__code__)
     _Switch.guard = guard = engine.guard("watching PyTorch's ops")

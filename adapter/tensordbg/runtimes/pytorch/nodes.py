@@ -64,7 +64,7 @@ class Nodes:
         engine = self._engine
         if (wants_op := engine.gears.wants_op) and not wants_op((op := ops.describe(function)).name):
             mode.state.sequence = torch._C._autograd._get_sequence_nr()
-            if op.written or "training" in op.parameters:
+            if op.written or op.inner_keys or "training" in op.parameters:
                 return mode.run_unseen(function, args, kwargs)
             return function(*args, **kwargs)
         begun = engine.needs_eager_nodes and engine.host.untraced(

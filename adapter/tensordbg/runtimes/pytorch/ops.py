@@ -1,5 +1,6 @@
 """Facts about an op, from its schema."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ NOT_NODES = frozenset(
 # The schemas of the batch norms do not say that these are written.
 _STATISTICS = ("running_mean", "running_var")
 _COUNTING_WRITES = torch._C.DispatchKey.ADInplaceOrView
+# That of `kernels`.
+CHECKING: Any = torch._C.DispatchKey.Negative
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +28,8 @@ class Op:
     written: frozenset[str]
     is_node: bool
     is_random: bool
-    # It writes by calling other ops, which count the writes for autograd, as a `foreach` op does.
-    writes_through_others: bool = False
+    # Dispatch keys that the ops inside it have to pass, although a mode has switched them off.
+    inner_keys: tuple[Any, ...] = ()
 
     @property
     def is_repeatable(self) -> bool:
@@ -40,10 +43,12 @@ class Op:
         return dict(zip(names, args, strict=False)) | kwargs
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """From within a mode, where PyTorch has switched off the counting of writes."""
-        if not self.writes_through_others:
+        """From within a mode."""
+        if not self.inner_keys:
             return function(*args, **kwargs)
-        with torch._C._SetExcludeDispatchKeyGuard(_COUNTING_WRITES, False):
+        with contextlib.ExitStack() as stack:
+            for key in self.inner_keys:
+                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
             return function(*args, **kwargs)
 
     def written_tensors(self, arguments: dict[str, Any]) -> list[Any]:
@@ -61,7 +66,9 @@ def describe(function: Any) -> Op:
     )
     has_result = bool(written) or any("Tensor" in str(each.type) for each in schema.returns)
     is_node = has_result and name not in NOT_NODES and function.namespace != "profiler"
+    # A `foreach` op writes by calling other ops, which count the writes for autograd.
     counts_writes = not written or function.has_kernel_for_dispatch_key(_COUNTING_WRITES)
+    is_custom = function.namespace not in ("aten", "c10d", "profiler")
     is_random = torch.Tag.nondeterministic_seeded in function.tags
     return Op(
         name,
@@ -69,7 +76,7 @@ def describe(function: Any) -> Op:
         written,
         is_node,
         is_random,
-        not counts_writes,
+        (_COUNTING_WRITES,) * (not counts_writes) + (CHECKING,) * is_custom,
     )
 
 

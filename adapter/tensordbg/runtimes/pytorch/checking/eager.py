@@ -11,7 +11,7 @@ from torch import _C
 
 from tensordbg.engine.checking.glances import glance
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.pytorch import kernels, ops
+from tensordbg.runtimes.pytorch import kernels, negation, ops
 from tensordbg.runtimes.pytorch.checking.forwards import MOST_NOTES, Note
 from tensordbg.runtimes.pytorch.checking.probes import SUMS
 from tensordbg.runtimes.pytorch.checking.records import Recorder, replayed
@@ -63,62 +63,75 @@ def new_kernel(engine: Engine, recorder: Recorder, sketch: Handler) -> Callable[
         recorder.notes,
         recorder.ledger.entries,
     )
-    excluding, no_functions, no_modes = (
-        _C._ExcludeDispatchKeyGuard,
+    include, no_functions, no_modes = (
+        _C._dispatch_tls_set_dispatch_key_included,
         _C.DisableTorchFunction,
         _C._DisableTorchDispatch,
     )
-    next_number, keys, plain, strided = (
+    next_number, key, plain, strided = (
         torch._C._autograd._get_sequence_nr,
-        kernels.KEYS,
+        kernels.KEY,
         torch.Tensor,
         torch.strided,
     )
     guarded, known, is_recorded = checks.guard.call, dict[str, _Facts](), recorder.ledger.has_any
-    board = engine.board
+    board, is_transformed = engine.board, _C._are_functorch_transforms_active
 
     def kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
         facts = known.get(name) or known.setdefault(name, _learn(name))
-        with excluding(keys), no_functions():
-            is_checked = checks.is_on and state.is_checking
-            if is_checked and facts.is_view:
-                notes.number, is_checked = next_number(), False
-            before = None
-            if is_checked and facts.reads_written:
-                before = guarded(recorder.before_write, facts.op, args, kwargs, facts.is_delicate)
-            result = (
-                sketch(facts.function, args, kwargs) if state.is_sketching else facts.call(*args, **kwargs)
-            )
-            if not is_checked:
+        # Each transform of `torch.func` sends the op here again, and the last with plain tensors.
+        if state.is_in_kernel or not (state.is_checking or state.is_sketching) or is_transformed():
+            with no_functions():
+                return negation.call(facts.function, args, kwargs)
+        # Excluding the key would also hide negated tensors from their kernel.
+        include(key, False)
+        state.is_in_kernel = True
+        try:
+            with no_functions():
+                is_checked = checks.is_on and state.is_checking
+                if is_checked and facts.is_view:
+                    notes.number, is_checked = next_number(), False
+                before = None
+                if is_checked and facts.reads_written:
+                    before = guarded(recorder.before_write, facts.op, args, kwargs, facts.is_delicate)
+                result = (
+                    sketch(facts.function, args, kwargs)
+                    if state.is_sketching
+                    else facts.call(*args, **kwargs)
+                )
+                if not is_checked:
+                    return result
+                if (number := next_number()) != notes.number or facts.op.written:
+                    note = (facts.op.name, glance(positions), progress.modules, replayed.places)
+                    if facts.is_delicate or facts.op.written or len(notes.forward) > MOST_NOTES:
+                        guarded(remember, Note(*note), number, facts, args, result, before)
+                    else:
+                        notes.number, notes.forward[number - 1] = number, note
+                if facts.is_finite or (facts.is_moving and (not entries or not guarded(is_recorded, args))):
+                    return result
+                with no_modes():
+                    for each in result if type(result) is tuple else (result,):
+                        if each is None or (type(each) is plain and each.dtype not in SUMS):
+                            continue
+                        if (
+                            # Only under the guard does a native breakpoint know the sum for ours.
+                            board.is_on
+                            or type(each) is not plain
+                            or not each.is_cpu
+                            or each.layout is not strided
+                            or each.is_nested
+                        ):
+                            break
+                        if not isfinite(each.sum(dtype=SUMS[each.dtype]).item()):
+                            break
+                    else:
+                        if result is not None and not (entries and facts.op.written):
+                            return result
+                guarded(recorder.after_op, facts.function, args, kwargs, result, before)
                 return result
-            if (number := next_number()) != notes.number or facts.op.written:
-                note = (facts.op.name, glance(positions), progress.modules, replayed.places)
-                if facts.is_delicate or facts.op.written or len(notes.forward) > MOST_NOTES:
-                    guarded(remember, Note(*note), number, facts, args, result, before)
-                else:
-                    notes.number, notes.forward[number - 1] = number, note
-            if facts.is_finite or (facts.is_moving and (not entries or not guarded(is_recorded, args))):
-                return result
-            with no_modes():
-                for each in result if type(result) is tuple else (result,):
-                    if each is None or (type(each) is plain and each.dtype not in SUMS):
-                        continue
-                    if (
-                        # Only under the guard does a native breakpoint know the sum for ours.
-                        board.is_on
-                        or type(each) is not plain
-                        or not each.is_cpu
-                        or each.layout is not strided
-                        or each.is_nested
-                    ):
-                        break
-                    if not isfinite(each.sum(dtype=SUMS[each.dtype]).item()):
-                        break
-                else:
-                    if result is not None and not (entries and facts.op.written):
-                        return result
-            guarded(recorder.after_op, facts.function, args, kwargs, result, before)
-            return result
+        finally:
+            state.is_in_kernel = False
+            include(key, state.is_checking or state.is_sketching)
 
     def remember(note: Note, number: int, facts: _Facts, args: Any, result: Any, before: Any) -> None:
         if facts.op.written and type(result) is plain and result.layout is strided and not result.is_nested:

@@ -164,10 +164,12 @@ class _Run:
         outer = (
             state.is_checking,
             state.is_sketching,
+            state.is_in_kernel,
             replayed.is_on,
             progress.modules,
             progress.backward_depth,
         )
+        state.is_in_kernel = False
         state.is_checking, state.is_sketching, replayed.is_on, progress.modules = True, False, True, None
         replayed.outer, progress.backward_depth = _C._current_autograd_node(), sys.maxsize
         try:
@@ -191,6 +193,7 @@ class _Run:
             (
                 state.is_checking,
                 state.is_sketching,
+                state.is_in_kernel,
                 replayed.is_on,
                 progress.modules,
                 progress.backward_depth,
