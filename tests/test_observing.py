@@ -213,7 +213,8 @@ def test_pytorch_programs_of_other_kinds(debug, write):
         from torch import func
 
         net, x = torch.nn.Linear(4, 6), torch.randn(20, 4)
-        torch.jit.freeze(torch.jit.script(torch.nn.Linear(4, 2)).eval())(x)
+        if hasattr(torch.jit, "script"):
+            torch.jit.freeze(torch.jit.script(torch.nn.Linear(4, 2)).eval())(x)
 
         def loss_of(params, row):
             return func.functional_call(net, params, row).sum()  # @functional

@@ -76,6 +76,7 @@ def test_a_preview_leaves_a_loader_and_every_stream_as_they_are(torch_session):
             batches = iter(loader)  # @epoch
             for _ in range(4):
                 print(next(batches).tolist())  # @batch
+        workers.multiprocessing_context = "fork"
         print([each.tolist() for each, in workers], random.random(), np.random.rand(), torch.rand(1), next(generator))
     """)
     d = torch_session.start(script, "epoch", {"line": "batch", "hitCondition": "2"})

@@ -71,6 +71,9 @@ def _elements(source: Any) -> Any:
     if isinstance(source, data.DataLoader | dataloader._BaseDataLoaderIter):
         # A child cannot use CUDA, nor the parent's workers.
         vars(source).update(pin_memory=False, _pin_memory=False, persistent_workers=False)
+    if isinstance(source, data.DataLoader) and source.num_workers:
+        # Workers that are started in another way, as by default from Python 3.14, would run the script again.
+        source.multiprocessing_context = "fork"
     if (
         isinstance(source, data.Dataset)
         and not isinstance(source, data.IterableDataset)
