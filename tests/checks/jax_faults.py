@@ -106,6 +106,14 @@ FAULTS = {
             masked = jnp.where(mask, scores, -jnp.inf)
             return jax.nn.softmax(masked).sum()  # expect: nonfinite forward
         attend(x, jnp.arange(6)[:, None] != 2)
+        # says: mask with a large finite number
+    """,
+    "a mask that is subtracted from itself": """
+        @jax.jit
+        def attend(scores, mask):
+            masked = jnp.where(mask, scores, -jnp.inf)
+            return jnp.exp(masked - masked.max(1, keepdims=True)).sum()  # expect: nonfinite forward
+        attend(x, jnp.arange(6)[:, None] != 2)
         # says: on purpose
     """,
     "eager, backward": """
