@@ -639,18 +639,35 @@ def test_saved_scripted_and_exported_models_know_nothing_of_the_debugger(d, tmp_
         model, x = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), torch.ones(2)
         model(x)
         print(b"tensordbg" in pickle.dumps(model), model.state_dict())
-        print(torch.jit.trace(model, x).code, torch.jit.script(model)(x))
 
-        @torch.jit.script
         def doubled(x):
             with torch.no_grad():
                 y = x * 2
             return y
 
-        print(doubled(x), torch.fx.symbolic_trace(model).code, torch.export.export(model, (x,)).graph)
-        loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, num_workers=1)
+        # PyTorch 2.16 has no TorchScript.
+        if hasattr(torch.jit, "script"):
+            print(torch.jit.trace(model, x).code, torch.jit.script(model)(x), torch.jit.script(doubled)(x))
+        print(torch.fx.symbolic_trace(model).code, torch.export.export(model, (x,)).graph)
+        loader = torch.utils.data.DataLoader(torch.arange(4.0), 2, num_workers=1, multiprocessing_context="fork")
         print([batch.tolist() for batch in loader])
         """,
     )
     d.start(script, nodes=["nowhere"]).finish()
     assert d.printed == d.run_plain(script)
+
+
+@pytest.mark.parametrize("nodes", [[], ["nowhere"]], ids=["checked", "node by node"])
+def test_blame_reaches_into_a_custom_op(d, nodes):
+    script = d.write_script(
+        HEADER,
+        """
+        @torch.library.custom_op("own::logs", mutates_args=())
+        def logs(x: torch.Tensor) -> torch.Tensor:
+            return x.log()  # @log
+        print(logs(torch.zeros(2)).sum().item())
+        """,
+    )
+    assert d.start(script, nodes=nodes).stop()["line"] == script.line("log")
+    assert d.stopped["description"].startswith("nonfinite")
+    d.finish()
