@@ -183,10 +183,19 @@ class Debugger(Client):
         return asked["arguments"]["configuration"]
 
     def _start(self, launch, lines, nodes, native, filters):
-        first = self.wait(
-            lambda m: m.get("event") == "initialized" or (m.get("request_seq") == launch and self._keep(m))
-        )
-        if first["type"] == "event":
+        def is_over(message):
+            is_answer = message.get("request_seq") == launch
+            # The answer to `attach` may come first.
+            return (
+                is_answer
+                and not (message["command"] == "attach" and message["success"])
+                and self._keep(message)
+            )
+
+        if (
+            self.wait(lambda message: message.get("event") == "initialized" or is_over(message))["type"]
+            == "event"
+        ):
             self.statuses = self.break_on_lines(*lines) + self.break_on_nodes(*nodes)
             for file, markers in (native or {}).items():
                 self.statuses += self.break_on_lines(*markers, script=file)

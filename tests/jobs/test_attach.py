@@ -151,12 +151,12 @@ def test_on_finding_it_trains_until_a_check_fires_and_maps_paths(
     assert (d.go()["name"], d.frames[0]["source"]["path"]) == ("report", str(script.path))
     d.request("disconnect")
 
-    job.expect("error at .*dot(.|\n)*Waiting for an editor")
+    job.expect("error at matmul(.|\n)*Waiting for an editor")
     nowhere = job.configuration | {
         "pathMappings": [{"localRoot": str(here / "none"), "remoteRoot": str(folder)}]
     }
     d = new_debugger().attach(script, **nowhere)
-    assert (d.stop()["line"], d.node) == (script.line("error"), "dot")
+    assert (d.stop()["line"], d.node) == (script.line("error"), "matmul")
     source = d.frames[0]["source"]
     assert d.request("source", source=source, sourceReference=source["sourceReference"])[
         "content"
@@ -190,7 +190,7 @@ def test_a_script_that_called_debugpy_listen(start_job, write, new_debugger, pyt
     connect = {"port": int(job.expect(r"port (\d+)(.|\n)*stepped")[1])}
     for _ in range(2):
         d = new_debugger().attach(script, nodes=["op:abs"], connect=connect)
-        assert (d.stop()["line"], d.text("y.shape == inputs[0].shape")) == (script.line("model"), "True")
+        assert (d.stop()["line"], d.text("out.shape == inputs[0].shape")) == (script.line("model"), "True")
         d.request("disconnect")
     d = new_debugger().attach(script, connect=connect)
     steps = job.output.count("stepped")

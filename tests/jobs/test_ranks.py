@@ -4,6 +4,7 @@ import json
 import sys
 import time
 
+import numpy as np
 import pytest
 
 import tensordbg as api
@@ -22,10 +23,11 @@ HEADER = """
         torch.manual_seed(0)
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2), **options)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        data = torch.utils.data.DataLoader(torch.rand(3 * steps, 4) + rank, batch_size=3, num_workers=int(not fault))
+        workers = {} if fault else {"num_workers": 1, "multiprocessing_context": "fork"}
+        data = torch.utils.data.DataLoader(torch.rand(3 * steps, 4) + rank, batch_size=3, **workers)
         for step, x in enumerate(data):
             is_planted = rank == 1 and step == 2
-            y = model(x) ** 2  # @square
+            y = model(x) ** 2
             a = torch.log(y * (not (is_planted and fault == "forward")))  # @forward
             b = torch.sqrt(y * (not (is_planted and fault == "backward")))  # @backward
             c = torch.sqrt(y * (not (is_planted and fault == "views")))  # @views
@@ -68,11 +70,11 @@ EVERY_FAULT = (
 def test_f5_on_torchrun(debug, children_of, write, start_job, python):
     script = write(EVERY_FAULT)
     d = debug(script, module="torch.distributed.run", args=[*TORCHRUN, script.path.name, "2"])
-    ranks = children_of(d, 2, nodes=[{"name": "op:pow", "hitCondition": "1"}])
+    ranks = children_of(d, 2, nodes=[{"name": "op:log", "hitCondition": "1"}])
     assert sorted(ranks) == ["rank 0", "rank 1"]
     for name, each in sorted(ranks.items()):
-        assert (each.stop()["line"], f"rank {each.text('rank')}") == (script.line("square"), name)
-        assert each.array("out") == pytest.approx(each.array("inputs[0]") ** 2)
+        assert (each.stop()["line"], f"rank {each.text('rank')}") == (script.line("forward"), name)
+        assert each.array("out") == pytest.approx(np.log(each.array("inputs[0]")))
         each.break_on_nodes()
     first, second = ranks["rank 0"], ranks["rank 1"]
     first.request("continue", threadId=first.stopped["threadId"])

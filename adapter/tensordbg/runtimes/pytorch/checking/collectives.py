@@ -20,7 +20,7 @@ from tensordbg.checks.spots import Spot
 from tensordbg.engine.checking.glances import Forward, Glance, glance
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.run import Source, Tensor
-from tensordbg.runtimes.pytorch import kernels, ops, tensors
+from tensordbg.runtimes.pytorch import kernels, negation, ops, tensors
 from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.records import recorder_of
 
@@ -46,10 +46,9 @@ class _Collectives:
         self._sweep_at = _MOST_BEFORE_SWEEPING
 
     def kernel(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _C._ExcludeDispatchKeyGuard(kernels.KEYS):
-            if self._engine.checks.is_on and not self._engine.thread.is_looking:
-                self._engine.checks.guard.call(self._before, ops.describe(function), args, kwargs)
-            return function._op(*args, **kwargs)
+        if self._engine.checks.is_on and not self._engine.thread.is_looking:
+            self._engine.checks.guard.call(self._before, ops.describe(function), args, kwargs)
+        return negation.call(function, args, kwargs)
 
     def _before(self, op: ops.Op, args: Any, kwargs: Any) -> None:
         arguments, is_backward = op.named(args, kwargs), _C._current_autograd_node() is not None
@@ -100,14 +99,18 @@ class _Collectives:
             theirs = self._record(value, arrival, is_sent)
             is_nan = np.asarray(theirs.value.isnan().reshape(-1))  # type: ignore[attr-defined]
 
+        parts = list(own.source.tensors if own and own.source else filter(None, [own]))
+        # The ledger takes what no op made for data.
+        ours = own if any(each.producer or each.verdict for each in parts) else None
+
         def locate(offset: int) -> Iterator[tuple[Tensor, int]]:
-            yield from own.source.locate(offset) if own and own.source else [(own, offset)] if own else ()
+            yield from (
+                ours.source.locate(offset) if ours and ours.source else [(ours, offset)] if ours else ()
+            )
             yield from [(theirs, offset)] if counts_inf or is_nan[offset] else ()
 
-        both = Tensor((own or theirs).name, theirs.spec, None, (own or theirs).producer)
-        both.source = Source(
-            [*(own.source.tensors if own and own.source else filter(None, [own])), theirs], locate
-        )
+        both = Tensor((ours or theirs).name, theirs.spec, None, (ours or theirs).producer)
+        both.source = Source([*(parts if ours else ()), theirs], locate)
         return both
 
     def _record(self, value: Any, arrival: _Arrival, is_sent: bool) -> Tensor:
