@@ -53,7 +53,7 @@ export class HeatMap {
     }
   });
 
-  zoomBy(factor: number, around: Cell = this.shared.cursor): void {
+  zoomBy(factor: number, around = this.shared.cursor): void {
     const before = this.zoom;
     this.zoom = clamp(before * factor, 1, LARGEST_CELL / this.fittingScale());
     const { top, left, rows, columns } = this.window(before);
