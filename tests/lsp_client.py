@@ -9,6 +9,14 @@ from dap_client import Client, Refused
 CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},
     "workspace": {"inlayHint": {"refreshSupport": True}, "workspaceFolders": True},
+    "textDocument": {
+        "hover": {"contentFormat": ["markdown", "plaintext"]},
+        "documentSymbol": {
+            "hierarchicalDocumentSymbolSupport": True,
+            "symbolKind": {"valueSet": [*range(1, 27)]},
+        },
+    },
+    "experimental": {"tensordbg": True},
 }
 
 
@@ -17,13 +25,19 @@ def units(text):
 
 
 class LanguageClient(Client):
-    def __init__(self, *folders, **settings):
+    def __init__(self, *folders, is_started=True, **settings):
         super().__init__([sys.executable, "-m", "tensordbg", "lsp"])
         self.texts = {}
-        listed = [{"uri": Path(folder).as_uri(), "name": "folder"} for folder in folders]
-        options = {"initializationOptions": {"tensordbg": settings}, "workspaceFolders": listed}
-        self.request("initialize", processId=None, rootUri=None, capabilities=CAPABILITIES, **options)
+        if is_started:
+            listed = [{"uri": Path(folder).as_uri(), "name": "folder"} for folder in folders]
+            self.start(initializationOptions={"tensordbg": settings}, workspaceFolders=listed)
+
+    def start(self, **params):
+        """Returns the server's capabilities."""
+        defaults = {"processId": None, "rootUri": None, "capabilities": CAPABILITIES}
+        result = self.request("initialize", **defaults | params)
         self.notify("initialized")
+        return result["capabilities"]
 
     def request(self, method, **params):
         number = next(self._numbers)
@@ -62,7 +76,7 @@ class LanguageClient(Client):
         return re.split(r"\r?\n", self.texts.get(Path(path)) or Path(path).read_bytes().decode())
 
     def raw_hints(self, path, first=0, last=10**6):
-        lines = {"start": {"line": first, "character": 0}, "end": {"line": last, "character": 0}}
+        lines = {"start": {"line": first, "character": 0}, "end": {"line": last + 1, "character": 0}}
         return self.ask("inlayHint", path, range=lines)
 
     def hints(self, path):

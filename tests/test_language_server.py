@@ -9,9 +9,10 @@ import textwrap
 import zipfile
 
 import pytest
+from lsprotocol import types
 from markdown_it import MarkdownIt
 
-from dap_client import Debugger, Script
+from dap_client import PATIENCE, Debugger, Refused, Script
 from lsp_client import LanguageClient
 
 pytestmark = pytest.mark.xdist_group("language server")
@@ -72,6 +73,10 @@ from model import Block
 
 with torch.no_grad():
     Block(4, 3)(torch.ones(1, 4))  # @predict
+"""
+FAULTY = """import torch
+é = "模型🙂"; y = torch.full((2,), -1.0).log()
+print(y)
 """
 MODEL_HINTS = {
     "self.linear = nn.Linear(given, width)": "uniform_ f32[?] +3",
@@ -388,3 +393,162 @@ def test_inline_values_at_a_stop(project):
     d.go()
     assert d.inline_values() == {"call": f"y = {d.text('y')}", "loss": f"loss = {d.text('loss')}"}
     run(d)
+
+
+def error_code(server, method, **params):
+    with pytest.raises(Refused) as refusal:
+        server.request(method, **params)
+    return refusal.value.args[0]["code"]
+
+
+def methods_sent(server):
+    return {message["method"] for message in server.log if "method" in message}
+
+
+def test_each_request_is_answered_at_each_stage(project):
+    model, server = project / "model.py", LanguageClient(is_started=False)
+    server.show(model, "dropped").texts.clear()
+    assert error_code(server, "workspace/symbol", query="exp") == types.ErrorCodes.ServerNotInitialized
+    server.start(rootUri=project.as_uri())
+    assert server.hints(model) == MODEL_HINTS
+    assert error_code(server, "initialize", capabilities={}) == types.ErrorCodes.InvalidRequest
+    assert error_code(server, "textDocument/hover", position=1) == types.ErrorCodes.InvalidParams
+    assert error_code(server, "$/unknown") == types.ErrorCodes.MethodNotFound
+
+    server.write_message(
+        {"jsonrpc": "2.0", "id": "x", "method": "workspace/symbol", "params": {"query": "e"}}
+    )
+    server.notify("$/cancelRequest", id="x")
+    assert server.wait(lambda message: message.get("id") == "x")["result"]
+
+    server.write_message({"jsonrpc": "2.0", "id": "end", "method": "shutdown"})
+    assert server.wait(lambda message: message.get("id") == "end")["result"] is None
+    assert error_code(server, "workspace/symbol", query="exp") == types.ErrorCodes.InvalidRequest
+    abrupt = LanguageClient()
+    for each, code in [(server, 0), (abrupt, 1)]:
+        each.write_message({"jsonrpc": "2.0", "method": "exit"})
+        assert each.process.wait(PATIENCE) == code
+
+
+def test_a_client_that_has_no_capabilities(project, server):
+    model, plain = project / "model.py", LanguageClient(is_started=False)
+    plain.start(capabilities={}, rootPath=str(project), initializationOptions={"tensordbg": {"hints": "off"}})
+    plain.notify("workspace/didChangeConfiguration", settings=None)
+    assert plain.hints(model) == {}
+    contents = plain.hover(model, "exp()")["contents"]
+    assert contents["kind"] == "plaintext"
+    assert contents["value"].startswith("Net/exp (exp) f32[5,2]\n- inputs: <b>[x](command:y)*$(zap)`/tanh\n")
+    symbols = plain.ask("documentSymbol", model) + plain.request("workspace/symbol", query="Net/cat")
+    assert {(each["kind"], each["location"]["uri"]) for each in symbols} == {
+        (types.SymbolKind.Function, model.as_uri())
+    }
+    assert server.ask("documentSymbol", model)[0]["kind"] == types.SymbolKind.Operator
+    assert [each["command"] for each in plain.ask("codeLens", model)[:2]] == [
+        {"title": "14 nodes", "command": ""},
+        {"title": "4 nodes", "command": ""},
+    ]
+    assert methods_sent(plain) == set()
+    assert methods_sent(server) == {"workspace/inlayHint/refresh", "tensordbg/changed"}
+    plain.close()
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    """A script with a finding, whose columns differ in each encoding."""
+    script = tmp_path_factory.mktemp("faulty") / "faulty.py"
+    script.write_text(FAULTY, encoding="utf-8")
+    d = launch(script)
+    d.stop()
+    run(d)
+    return script
+
+
+def diagnostics(server, path):
+    published = server.wait(lambda message: message.get("params", {}).get("uri") == path.as_uri())
+    return published["params"]["diagnostics"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "codec", "size"), [("utf-8", "utf-8", 1), (None, "utf-16-le", 2), ("utf-32", "utf-32-le", 4)]
+)
+def test_columns_are_in_the_encoding_that_was_agreed(faulty, encoding, codec, size):
+    server, line = LanguageClient(is_started=False), FAULTY.splitlines()[1]
+    agreed = server.start(capabilities={"general": {"positionEncodings": ["ebcdic", encoding or "utf-7"]}})
+    assert agreed["positionEncoding"] == (encoding or "utf-16")
+    start, end = (
+        {"line": 1, "character": len(text.encode(codec)) // size}
+        for text in (line.partition("torch")[0], line)
+    )
+    [finding] = diagnostics(server.show(faulty), faulty)
+    assert finding["range"] == {"start": start, "end": end}
+    before, first, last = (
+        server.ask("hover", faulty, position={"line": 1, "character": character})
+        for character in (start["character"] - 1, start["character"], end["character"] - 1)
+    )
+    assert (before, first["range"]["start"], last["range"]) == (None, start, finding["range"])
+    assert server.raw_hints(faulty)[0]["position"] == end
+    server.close()
+
+
+def test_folders_come_and_go_and_only_files_have_nodes(trained, folder):
+    project = shutil.copytree(trained, folder / "C# 100%41?")
+    model, listed = project / "model.py", [{"uri": project.as_uri(), "name": "project"}]
+    server = LanguageClient(is_started=False)
+    server.start(
+        rootUri=project.as_uri(), workspaceFolders=[*listed, {"uri": "vscode-vfs://x/y", "name": "y"}]
+    )
+    assert server.hints(model) == MODEL_HINTS
+
+    def symbols(uri):
+        return server.request("textDocument/documentSymbol", textDocument={"uri": uri})
+
+    assert symbols(model.as_uri().replace("file://", "file://localhost")) == symbols(model.as_uri()) != []
+    for scheme in ("untitled", "git", "vscode-notebook-cell"):
+        uri = model.as_uri().replace("file", scheme, 1)
+        document = {"uri": uri, "version": 1, "languageId": "python", "text": model.read_text()[1:]}
+        server.notify("textDocument/didOpen", textDocument=document)
+        assert symbols(uri) == []
+    assert server.hints(model) == MODEL_HINTS
+    for added, removed, hints in [([], listed, {}), (listed, [], MODEL_HINTS)]:
+        server.notify("workspace/didChangeWorkspaceFolders", event={"added": added, "removed": removed})
+        assert server.hints(model) == hints
+    server.close()
+
+
+def test_huge_files_and_pipes_are_not_read(server, project, faulty):
+    model, train = project / "model.py", project / "train.py"
+    text, padding = model.read_text(), "# " + "x" * (1 << 20) + "\n"
+    assert server.show(model, text + padding).hints(model) == MODEL_HINTS
+    assert server.show(model, text + padding * 2).raw_hints(model) == []
+    server.show(model, text).notify("textDocument/didClose", textDocument={"uri": train.as_uri()})
+    train.unlink()
+    os.mkfifo(train)
+    findings = shutil.copytree(faulty.parent / ".tensordbg/findings", project / ".tensordbg/findings")
+    [stored] = findings.iterdir()
+    for name, file in {"pipe": str(train), "mistyped": 7, "nul": "\0"}.items():
+        stored.with_stem(name).write_text(
+            stored.read_text().replace(json.dumps(str(faulty)), json.dumps(file))
+        )
+    os.mkfifo(findings / "endless.json")
+    assert len(diagnostics(server, faulty)) == 1
+    assert [row["label"] for row in server.tree()] == ["model.py"]
+
+
+def test_a_state_folder_above_counts_only_for_the_editors_files(project, faulty):
+    """As when scripts of several projects have been run from the home folder."""
+    shutil.copytree(faulty.parent / ".tensordbg/findings", project / ".tensordbg/findings")
+    (inner := project / "inner").mkdir()
+    server = LanguageClient(inner).show(inner / "other.py", "")
+    assert (server.tree(), methods_sent(server) & {"textDocument/publishDiagnostics"}) == ([], set())
+    assert server.show(project / "model.py").hints(project / "model.py") == MODEL_HINTS
+    server.close()
+
+
+def test_another_users_state_folder_counts_only_in_the_workspace(project):
+    if os.geteuid():
+        pytest.skip("Only root can give a folder away.")
+    model = project / "model.py"
+    os.chown(project / ".tensordbg", 1, -1)
+    for server, hints in [(LanguageClient(), {}), (LanguageClient(project), MODEL_HINTS)]:
+        assert server.show(model).hints(model) == hints
+        server.close()

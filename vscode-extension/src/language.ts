@@ -3,6 +3,7 @@ import {
   CallHierarchyPrepareRequest,
   DidChangeConfigurationNotification,
   type DynamicFeature,
+  type InitializeParams,
   LanguageClient,
   type Location,
   RevealOutputChannelOn,
@@ -26,6 +27,12 @@ export interface Row {
 }
 
 class Client extends LanguageClient {
+  /** Tells the server that we have the commands of its code lenses. */
+  protected override fillInitializeParams(parameters: InitializeParams): void {
+    super.fillInitializeParams(parameters);
+    parameters.capabilities.experimental = { tensordbg: true };
+  }
+
   /** VS Code asks only the best-matching provider for a call hierarchy, and that should be Python's own. */
   override registerFeature(feature: StaticFeature | DynamicFeature<unknown>): void {
     if ("registrationType" in feature && feature.registrationType.method === CallHierarchyPrepareRequest.method) {

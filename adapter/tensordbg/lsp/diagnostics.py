@@ -1,16 +1,18 @@
 """Each finding on its line, for as long as that line is the one that ran."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from lsprotocol import types
-from pygls import uris
 
-from tensordbg.lsp.catalog import Catalog, Stamp, stamp_of
+from tensordbg.lsp.catalog import Catalog
+from tensordbg.lsp.disk import Stamp, fits, stamp_of
 from tensordbg.store import findings
 from tensordbg.store.edits import follow
-from tensordbg.store.files import STATE_FOLDER, read_text
+from tensordbg.store.files import STATE_FOLDER
 from tensordbg.store.findings import Record
+from tensordbg.store.index_format import MOST_BYTES
 
 
 class Diagnostics:
@@ -23,36 +25,33 @@ class Diagnostics:
 
     def changes(self) -> Iterator[types.PublishDiagnosticsParams]:
         before, self._published, self.marks = self._published, {}, {}
-        for record, text in self._stored():
-            uri, diagnostic = self._place(record, text)
-            if diagnostic and diagnostic not in self._published.setdefault(uri, []):
-                self._published[uri].append(diagnostic)
-            if diagnostic and record.check.startswith("nonfinite") and (span := record.culprit.span):
-                line = diagnostic.range.start.line + 1 + record.culprit.line - span.line
-                what = "NaN or Inf" + " gradient" * (record.pass_ == "backward")
-                self.marks.setdefault(uri, {})[line] = f"⚠ {what} in run {record.run}"
+        for root, record, text in self._stored():
+            # A damaged record can hold anything.
+            with contextlib.suppress(TypeError, ValueError, AttributeError):
+                self._add(root, record, text)
         for uri in before.keys() | self._published.keys():
             if before.get(uri) != self._published.get(uri):
                 yield types.PublishDiagnosticsParams(uri, self._published.get(uri, []))
 
-    def _stored(self) -> Iterator[tuple[Record, str]]:
+    def _stored(self) -> Iterator[tuple[Path, Record, str]]:
         before, self._loaded = self._loaded, {}
-        for path in (path for root in self._catalog.roots for path in findings.paths(root / STATE_FOLDER)):
-            stamp, known = stamp_of(path), before.get(path)
-            self._loaded[path] = known if known and known[0] == stamp else (stamp, findings.load(path))
-            yield from self._loaded[path][1]
+        for root in self._catalog.roots:
+            for path in findings.paths(root / STATE_FOLDER):
+                stamp, known = stamp_of(path), before.get(path)
+                if fits(stamp, MOST_BYTES):
+                    self._loaded[path] = (
+                        known if known and known[0] == stamp else (stamp, findings.load(path))
+                    )
+                    yield from ((root, *each) for each in self._loaded[path][1])
 
-    def _place(self, record: Record, old_text: str) -> tuple[str, types.Diagnostic | None]:
+    def _add(self, root: Path, record: Record, old_text: str) -> None:
         span = record.culprit.span
-        if span is None:
-            return "", None
-        uri, text = self._catalog.opened(span.file) or (
-            uris.from_fs_path(span.file) or "",
-            read_text(span.file),
-        )
-        shift = follow(old_text, text).shift(span.line, span.end_line)
+        if span is None or not self._catalog.bears_on_editor(root, [span.file]):
+            return
+        uri, text = self._catalog.text_of(span.file)
+        shift = follow(old_text, text).shift(span.line, span.end_line) if text else None
         if shift is None:
-            return uri, None
+            return
         lines = old_text.split("\n")
         start, end = (
             types.Position(
@@ -63,6 +62,11 @@ class Diagnostics:
         )
         message = f"{record.message} ({record.culprit.node}, run {record.run})"
         severity = types.DiagnosticSeverity.Error
-        return uri, types.Diagnostic(
+        diagnostic = types.Diagnostic(
             types.Range(start, end), message, severity, record.check, source="tensordbg"
         )
+        if diagnostic not in self._published.setdefault(uri, []):
+            self._published[uri].append(diagnostic)
+        if record.check.startswith("nonfinite"):
+            what = "NaN or Inf" + " gradient" * (record.pass_ == "backward")
+            self.marks.setdefault(uri, {})[record.culprit.line + shift] = f"⚠ {what} in run {record.run}"

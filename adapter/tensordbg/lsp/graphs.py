@@ -113,12 +113,15 @@ class Spot:
 class Graph:
     def __init__(self, path: Path, root: Path) -> None:
         """Raises `Unreadable`."""
-        self._path = path
+        self._path, self.root = path, root
         self._file = GraphFile(path)
         self.header = self._file.header
         self.id = f"{path}@{self.header.launch}"
         self.paths = [os.path.normpath(root / each) for each in self.header.files]
-        self.files = {canonical(path): number for number, path in enumerate(self.paths)}
+        try:
+            self.files = {canonical(path): number for number, path in enumerate(self.paths)}
+        except ValueError as error:
+            raise Unreadable from error
         self._sources: dict[int, str] = {}
 
     def source(self, file: int) -> str:

@@ -19,12 +19,9 @@ _KINDS = {"backward": "gradient node", "update": "optimizer node"}
 def inlay_hints(document: Document, lines: types.Range, blamed: Mapping[int, str]) -> list[types.InlayHint]:
     """`blamed` has the marks of the lines that made a finding's NaN or Inf."""
     return [
-        types.InlayHint(
-            document.line_range(line).end,
-            label(document.latest(line), blamed.get(line, "")),
-            padding_left=True,
-        )
+        types.InlayHint(end, label(document.latest(line), blamed.get(line, "")), padding_left=True)
         for line, _ in document.annotated(lines.start.line + 1, lines.end.line + 1)
+        if (end := document.line_range(line).end) <= lines.end
     ]
 
 
@@ -45,16 +42,20 @@ def label(spots: list[Spot], mark: str = "") -> str:
     return printable(" ".join(filter(None, [*words, _trouble(spots) or mark])))
 
 
-def code_lenses(document: Document) -> list[types.CodeLens]:
+def code_lenses(document: Document, has_commands: bool) -> list[types.CodeLens]:
+    """A client that lacks our commands gets the count, as a plain label."""
     lenses = []
     for definition in document.outline.definitions:
         found = dict(document.annotated(definition.line, definition.end_line))
         if count := sum(graph.count(stacks) for graph, stacks in stacks_of(found.values()).items()):
+            where = document.line_range(definition.line)
+            if not has_commands:
+                lenses.append(types.CodeLens(where, types.Command(counted(count, "node"), "")))
+                continue
             commands: list[tuple[str, str, list[object]]] = [
                 (counted(count, "node"), "listNodes", [definition.line, definition.end_line]),
                 ("Break on nodes", "breakOnNodes", [list(found)]),
             ]
-            where = document.line_range(definition.line)
             lenses += [
                 types.CodeLens(
                     where, types.Command(title, f"tensordbg.{name}", arguments=[document.uri, *given])

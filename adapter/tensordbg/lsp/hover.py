@@ -10,14 +10,16 @@ from tensordbg.lsp.catalog import Catalog
 from tensordbg.lsp.documents import Document
 from tensordbg.lsp.expressions import Expression, expressions_at
 from tensordbg.lsp.graphs import Node, shapes_text
-from tensordbg.lsp.text import escaped
+from tensordbg.lsp.text import escaped, without_markup
 from tensordbg.tensors.text import duration
 from tensordbg.tensors.view import widest
 
 _MOST_DESCRIBED, _MOST_LISTED, _MOST_SCRIPTS = 3, 8, 3
 
 
-def hover(catalog: Catalog, document: Document, position: types.Position) -> types.Hover | None:
+def hover(
+    catalog: Catalog, document: Document, position: types.Position, is_markdown: bool
+) -> types.Hover | None:
     expressions = expressions_at(document, position)
     by_script: dict[str, list[Expression]] = {}
     for each in expressions:
@@ -28,8 +30,10 @@ def hover(catalog: Catalog, document: Document, position: types.Position) -> typ
         _launch(catalog, found, 1 if index else _MOST_DESCRIBED)
         for index, found in enumerate(list(by_script.values())[:_MOST_SCRIPTS])
     ]
-    markdown = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(parts))
-    return types.Hover(markdown, expressions[0].range) if parts else None
+    content = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(parts))
+    if not is_markdown:
+        content = types.MarkupContent(types.MarkupKind.PlainText, without_markup(content.value))
+    return types.Hover(content, expressions[0].range) if parts else None
 
 
 def _launch(catalog: Catalog, expressions: list[Expression], most: int) -> str:

@@ -23,7 +23,7 @@ def title(node: Node) -> str:
     return printable(node.name).strip() or "unnamed"
 
 
-def document_symbols(document: Document) -> list[types.DocumentSymbol]:
+def document_symbols(document: Document, kind: types.SymbolKind) -> list[types.DocumentSymbol]:
     """The forward nodes that stand on its lines."""
 
     def symbols() -> Iterator[types.DocumentSymbol]:
@@ -31,9 +31,15 @@ def document_symbols(document: Document) -> list[types.DocumentSymbol]:
             graph, locations = spot.graph, set(spot.locations)
             for node in graph.nodes(n for n in spot.numbers if graph.columns.site[n] in locations):
                 if node.pass_ == "forward" and node.site and (where := document.range_of(graph, node.site)):
-                    yield types.DocumentSymbol(title(node), _KIND, where, where, detail(node))
+                    yield types.DocumentSymbol(title(node), kind, where, where, detail(node))
 
     return list(itertools.islice(symbols(), MOST_IN_DOCUMENT))
+
+
+def flat(document: Document, symbol: types.DocumentSymbol) -> types.SymbolInformation:
+    """The older form, which every client takes."""
+    where = types.Location(document.uri, symbol.range)
+    return types.SymbolInformation(where, symbol.name, symbol.kind, container_name=symbol.detail)
 
 
 def search(catalog: Catalog, query: str) -> list[tuple[Node, types.Location]]:
@@ -56,9 +62,9 @@ def within(catalog: Catalog, document: Document, first: int, last: int) -> list[
     return list(itertools.islice(_located(catalog, nodes), MOST_IN_DOCUMENT))
 
 
-def workspace_symbols(catalog: Catalog, query: str) -> list[types.WorkspaceSymbol]:
+def workspace_symbols(catalog: Catalog, query: str, kind: types.SymbolKind) -> list[types.WorkspaceSymbol]:
     return [
-        types.WorkspaceSymbol(where, title(node), _KIND, container_name=detail(node))
+        types.WorkspaceSymbol(where, title(node), kind, container_name=detail(node))
         for node, where in (search(catalog, query) if query.strip() else ())
     ]
 
@@ -93,7 +99,10 @@ def _located(catalog: Catalog, nodes: Iterable[Node]) -> Iterator[tuple[Node, ty
 
 
 def _node_of(catalog: Catalog, item: types.CallHierarchyItem) -> Node | None:
-    return catalog.node(*item.data) if isinstance(item.data, list) else None
+    match item.data:
+        case [str(graph), int(number)]:
+            return catalog.node(graph, number)
+    return None
 
 
 def _items(

@@ -3,18 +3,21 @@
 import asyncio
 import dataclasses
 import gc
+import logging
 import re
+import sys
 from typing import Any
 
 from lsprotocol import types
-from pygls import uris
 from pygls.lsp.server import LanguageServer
 
 import tensordbg
-from tensordbg.lsp import hints, hover, navigation
+from tensordbg.lsp import disk, hints, hover, navigation
+from tensordbg.lsp.abilities import Abilities
 from tensordbg.lsp.catalog import Catalog
 from tensordbg.lsp.diagnostics import Diagnostics
 from tensordbg.lsp.expressions import expressions_at
+from tensordbg.lsp.lifecycle import Protocol
 from tensordbg.lsp.tree import Row, Tree, node_row
 
 # Editors do not watch a folder that git ignores, or one outside the workspace.
@@ -28,11 +31,11 @@ class Settings:
     has_code_lens: bool = True
     is_debugging: bool = False
 
-    @staticmethod
-    def read(given: object) -> "Settings":
+    def updated(self, given: object) -> "Settings":
+        """Some clients send none, or only those of other servers."""
         fields = given.get("tensordbg") if isinstance(given, dict) else None
         if not isinstance(fields, dict):
-            return Settings()
+            return self
         return Settings(
             fields.get("hints", "on"), fields.get("codeLens", True), fields.get("isDebugging", False)
         )
@@ -43,16 +46,24 @@ class Settings:
 
 
 class Server(LanguageServer):
+    protocol: Protocol
+
     def __init__(self) -> None:
         # Whole texts, since pygls applies an edit wrongly after a form feed.
-        super().__init__("tensordbg", tensordbg.__version__, types.TextDocumentSyncKind.Full)
+        super().__init__(
+            "tensordbg", tensordbg.__version__, types.TextDocumentSyncKind.Full, protocol_cls=Protocol
+        )
+        self.abilities = Abilities()
+        # Of a client that has no workspace folders.
+        self.root_uri = ""
         self.catalog = Catalog()
         self.settings = Settings()
         self.diagnostics = Diagnostics(self.catalog)
 
     def scan(self) -> None:
-        folders = map(uris.to_fs_path, self.workspace.folders or [self.workspace.root_uri or ""])
-        has_changed = self.catalog.scan(filter(None, folders))
+        # Not their keys, which pygls has unquoted once already.
+        folders = [self.root_uri, *(each.uri for each in self.workspace.folders.values())]
+        has_changed = self.catalog.scan(filter(None, map(disk.path_of, folders)))
         if self.diagnose() or has_changed:
             self.refresh()
 
@@ -64,42 +75,48 @@ class Server(LanguageServer):
         return bool(changes)
 
     def refresh(self) -> None:
-        supported = self.client_capabilities.workspace or types.WorkspaceClientCapabilities()
-        if supported.inlay_hint and supported.inlay_hint.refresh_support:
+        if self.abilities.refreshes_hints:
             self.workspace_inlay_hint_refresh(None)
-        if supported.code_lens and supported.code_lens.refresh_support:
+        if self.abilities.refreshes_lenses:
             self.workspace_code_lens_refresh(None)
-        self.protocol.notify("tensordbg/changed", {"hasNodes": bool(self.catalog.graphs)})
+        if self.abilities.is_extension:
+            self.protocol.notify("tensordbg/changed", {"hasNodes": bool(self.catalog.graphs)})
 
 
 def serve() -> None:
     """On standard input and output."""
     # Loading an index makes a great many lists, none of which is garbage.
     gc.set_threshold(100_000)
+    # pygls warns of each cancellation that comes after the answer, and clients show that as an error.
+    logging.getLogger("pygls").setLevel(logging.ERROR)
     server = Server()
     _follow_workspace(server)
     _annotate(server, server.catalog)
     _navigate(server, server.catalog)
     server.start_io()
+    sys.exit(0 if server.protocol.is_shut_down else 1)
 
 
 def _follow_workspace(server: Server) -> None:
     @server.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
-        server.settings = Settings.read(params.initialization_options)
+        server.settings = server.settings.updated(params.initialization_options)
+        server.abilities = Abilities.read(params.capabilities)
+        server.root_uri = "" if params.workspace_folders else server.workspace.root_uri or ""
+        server.catalog.width = server.workspace.position_codec.client_num_units
 
     @server.feature(types.INITIALIZED)
     def begin_scanning(params: types.InitializedParams) -> None:
         def scan_and_repeat() -> None:
-            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_SCANS, scan_and_repeat)
-            server.scan()
+            if not server.protocol.is_shut_down:
+                asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_SCANS, scan_and_repeat)
+                server.scan()
 
-        server.catalog.width = server.workspace.position_codec.client_num_units
         scan_and_repeat()
 
     @server.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
     def configure(params: types.DidChangeConfigurationParams) -> None:
-        server.settings = Settings.read(params.settings)
+        server.settings = server.settings.updated(params.settings)
         server.refresh()
 
     @server.feature(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS)
@@ -132,23 +149,30 @@ def _annotate(server: Server, catalog: Catalog) -> None:
 
     @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
     def code_lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
-        return (
-            hints.code_lenses(catalog.at(params.text_document.uri)) if server.settings.has_code_lens else []
-        )
+        if not server.settings.has_code_lens:
+            return []
+        return hints.code_lenses(catalog.at(params.text_document.uri), server.abilities.is_extension)
 
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     def describe(params: types.HoverParams) -> types.Hover | None:
-        return hover.hover(catalog, catalog.at(params.text_document.uri), params.position)
+        document = catalog.at(params.text_document.uri)
+        return hover.hover(catalog, document, params.position, server.abilities.reads_markdown)
 
 
 def _navigate(server: Server, catalog: Catalog) -> None:
     @server.feature(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, types.DocumentSymbolOptions(label="Graph nodes"))
-    def document_symbols(params: types.DocumentSymbolParams) -> list[types.DocumentSymbol]:
-        return navigation.document_symbols(catalog.at(params.text_document.uri))
+    def document_symbols(
+        params: types.DocumentSymbolParams,
+    ) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
+        document = catalog.at(params.text_document.uri)
+        found = navigation.document_symbols(document, server.abilities.document_symbol_kind)
+        return (
+            found if server.abilities.nests_symbols else [navigation.flat(document, each) for each in found]
+        )
 
     @server.feature(types.WORKSPACE_SYMBOL)
     def workspace_symbols(params: types.WorkspaceSymbolParams) -> list[types.WorkspaceSymbol]:
-        return navigation.workspace_symbols(catalog, params.query)
+        return navigation.workspace_symbols(catalog, params.query, server.abilities.workspace_symbol_kind)
 
     @server.feature(types.TEXT_DOCUMENT_PREPARE_CALL_HIERARCHY)
     def prepare_flow(params: types.CallHierarchyPrepareParams) -> list[types.CallHierarchyItem] | None:
