@@ -12,9 +12,13 @@ from tensordbg.runtimes.support import SUPPORTED, Support
 
 OLDEST_PYTHON = (3, 11)
 _SECONDS_TO_ANSWER = 20
-_LIST_PACKAGES = """
+# It leaves out the working directory, whose `random.py` would take the place of the standard one.
+_FIND_VERSIONS = """
+import sys
+sys.path = [each for each in sys.path if each]
 import importlib.metadata as m, json
-print(json.dumps({d.metadata["Name"].lower().replace("_", "-"): d.version for d in m.distributions()}))
+found = {{name: next(iter(m.distributions(name=name)), None) for name in {names!a}}}
+print(json.dumps({{name: each.version for name, each in found.items() if each and each.version}}))
 """
 
 
@@ -45,9 +49,14 @@ def version(command: Sequence[str], environment: Mapping[str, str | None] | None
     return tuple(answer)
 
 
+def versions_of(python: str, *distributions: str) -> dict[str, str]:
+    """Of those that are installed."""
+    return dict(_ask([python], _FIND_VERSIONS.format(names=distributions), None))
+
+
 def frameworks(python: str) -> list[tuple[Support, str]]:
     """Those that are installed, with their versions."""
-    installed = _ask([python], _LIST_PACKAGES, None)
+    installed = versions_of(python, *(name for support in SUPPORTED for name in support.distributions))
     return [(s, installed[name]) for s in SUPPORTED for name in s.distributions if name in installed]
 
 

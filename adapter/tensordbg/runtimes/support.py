@@ -20,7 +20,7 @@ class Support:
         return "{}.{} to {}.{}".format(*self.oldest, *self.newest)
 
     def is_too_old(self, version: str) -> bool:
-        return _release(version) < self.oldest
+        return release(version) < self.oldest
 
     def remark(self, version: str) -> str:
         """Empty for a supported version."""
@@ -29,12 +29,12 @@ class Support:
                 f"{self.title} {version} is not supported: tensordbg needs {self.range}, so only "
                 f"Python can be debugged. Upgrade with: pip install --upgrade {self.distributions[0]}"
             )
-        if _release(version) > self.newest:
+        if release(version) > self.newest:
             return f"{self.title} {version} is newer than those that were tested ({self.range})."
         return ""
 
 
-def _release(version: str) -> tuple[int, ...]:
+def release(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
