@@ -165,15 +165,14 @@ def _exit_with(work: Callable[[], int]) -> None:
         raise typer.Exit(2) from None
 
 
+_Editor = Annotated[str | None, typer.Option(help="The editor's command. Default: found on PATH.")]
+_EditorArguments = Annotated[
+    list[str] | None, typer.Argument(help="After --, options for the editor, such as --profile NAME.")
+]
+
+
 @app.command()
-def install_extension(
-    editor: Annotated[
-        str | None, typer.Option(help="The editor's command. Default: the first found on PATH.")
-    ] = None,
-    editor_arguments: Annotated[
-        list[str] | None, typer.Argument(help="After --, options for the editor, such as --profile NAME.")
-    ] = None,
-) -> None:
+def install_extension(editor: _Editor = None, editor_arguments: _EditorArguments = None) -> None:
     """Put the bundled extension into VS Code."""
     from tensordbg.environment import editor as editors
 
@@ -186,11 +185,11 @@ def install_extension(
 
 
 @app.command()
-def doctor(python: _Python = None) -> None:
+def doctor(python: _Python = None, editor: _Editor = None, editor_arguments: _EditorArguments = None) -> None:
     """Explain the set-up. Exits with 1 if something needs mending."""
-    from tensordbg.environment.doctor import examine
+    from tensordbg.environment.doctor import Level, examine
 
-    findings = list(examine(python))
+    findings = list(examine(python, editor, editor_arguments or []))
     for finding in findings:
-        typer.echo(f"{'ok     ' if finding.is_fine else 'problem'}  {finding.text}")
-    raise typer.Exit(0 if all(finding.is_fine for finding in findings) else 1)
+        typer.echo(f"{finding.level:7}  {finding.text}")
+    raise typer.Exit(1 if any(finding.level is Level.PROBLEM for finding in findings) else 0)
