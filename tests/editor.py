@@ -11,9 +11,11 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 from playwright.sync_api import Error, TimeoutError, expect, sync_playwright
 
 PATIENCE_MS = 90_000
+SYSTEM_PATH = "/usr/bin:/bin"
 SETTINGS = {
     "workbench.colorTheme": "Dark Modern",
     "workbench.startupEditor": "none",
@@ -23,6 +25,8 @@ SETTINGS = {
     "editor.minimap.enabled": False,
     "debug.toolBarLocation": "docked",
     "terminal.integrated.gpuAcceleration": "off",
+    "remote.autoForwardPorts": False,
+    "security.workspace.trust.startupPrompt": "never",
 }
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -39,6 +43,7 @@ class Editor:
         self.environment = os.environ | {
             "PATH": path,
             "XDG_CONFIG_HOME": str(home),
+            "XDG_DATA_HOME": str(home),
             "EXTENSIONS_GALLERY": "{}",
         }
         # As when started by the `code` command, which keeps PATH instead of asking a login shell.
@@ -55,8 +60,9 @@ class Editor:
         subprocess.run(command, env=self.environment, check=True)
 
     @contextlib.contextmanager
-    def open(self, file):
-        quiet = ["telemetry", "update-check", "workspace-trust", "getting-started-override", "proxy"]
+    def open(self, file, is_trusted=True):
+        quiet = ["telemetry", "update-check", "getting-started-override", "proxy"]
+        quiet += ["workspace-trust"] * is_trusted
         command = [self.code_server, *self.options, "--bind-addr", "127.0.0.1:0", "--auth", "none"]
         server = subprocess.Popen(
             command + [f"--disable-{name}" for name in quiet],
@@ -71,10 +77,11 @@ class Editor:
             )
             with _browser_page() as page:
                 page.goto(f"{address}/?folder={quote(str(file.parent))}")
-                window = Window(page, self.home)
+                window = Window(page, self.home, server.pid)
                 window.open(file.name)
                 expect(page.locator(".view-line").first).to_be_visible()
-                window.wait_for_debuggers()
+                if is_trusted:
+                    window.wait_for_debuggers()
                 try:
                     yield window
                 except BaseException:
@@ -98,8 +105,8 @@ def _browser_page():
 
 
 class Window:
-    def __init__(self, page, home):
-        self.page, self._home = page, home
+    def __init__(self, page, home, server):
+        self.page, self._home, self._server = page, home, psutil.Process(server)
         self.highlights = page.locator(".view-overlays [class*=TextEditorDecorationType]")
         self.stack = page.locator(".debug-call-stack .stack-frame")
         self.variables = page.locator(".debug-variables")
@@ -120,6 +127,30 @@ class Window:
             finally:
                 self.press("Escape")
         raise AssertionError("VS Code has no debugger")
+
+    def wait_for_extensions(self):
+        """Until those that the open file activates have started."""
+        self.command("Developer: Show Running Extensions")
+        # Emmet waits for any language, as tensordbg's does for Python.
+        expect(self.page.locator(".runtime-extensions-editor .extension", has_text="Emmet")).to_contain_text(
+            "ms"
+        )
+        self.command("View: Close Editor")
+
+    def until(self, holds):
+        for _ in range(PATIENCE_MS // 100):
+            if holds():
+                return
+            self.page.wait_for_timeout(100)
+        raise AssertionError("It never came to hold")
+
+    def commands(self):
+        """The command line of each process that the editor has started."""
+        found = []
+        for process in self._server.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found.append(process.cmdline())
+        return list(filter(None, found))
 
     def open(self, name):
         self.page.locator(".explorer-folders-view .monaco-list-row", has_text=name).dblclick()
