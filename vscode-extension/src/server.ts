@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import * as vscode from "vscode";
 
-import type { Installation } from "./installation";
+import { expanded, type Installation } from "./installation";
 
 type Command = [executable: string, ...arguments: string[]];
 
@@ -27,7 +27,7 @@ export function serverCommand(
 ): Promise<Command> {
   const configured = vscode.workspace.getConfiguration("tensordbg", folder).get<string>("path");
   if (configured) {
-    return checked([configured]);
+    return checked([expanded(configured, folder?.uri.fsPath)]);
   }
   // -P keeps the working directory's modules out of the server.
   return checked(installation.server ? [installation.server, "-P", "-m", "tensordbg"] : ["tensordbg"]);
