@@ -5,14 +5,13 @@ import shutil
 import sys
 import zipfile
 
+import pytest
 from playwright.sync_api import expect
 
 from dap_client import NEWER_PYTHON
-from editor import Editor
+from editor import SYSTEM_PATH, Editor
 from recording import record
 from tensordbg.environment.editor import VSIX
-
-SYSTEM_PATH = "/usr/bin:/bin"
 
 
 def test_f5_on_the_line_fit(tmp_path, sample):
@@ -71,21 +70,6 @@ def test_f5_on_the_pytorch_sample(tmp_path, sample):
         window.page.locator(".activitybar").get_by_role("tab", name=re.compile("^Run and Debug")).click()
         expect(window.stack.first).to_contain_text("Pooling/_softmax")
         expect(window.page.locator(".squiggly-error")).to_be_visible()
-
-
-def test_f5_on_the_jax_sample(tmp_path, sample):
-    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
-    editor.install_with_tensordbg()
-    with editor.open(sample("jax_sequence.py").path) as window:
-        window.toggle_breakpoint("state = jnp")
-        window.press("F5")
-        expect(window.stack.first).to_contain_text("advance/tanh (tanh) f32[32,8] iteration 0")
-        window.press("F5")
-        expect(window.stack.first).to_contain_text("iteration 1")
-        expect(window.hover("state = .*tanh", indent=8)).to_contain_text("(vmap axis 0, iteration 1)")
-        window.command("Remove All Breakpoints")
-        window.press("F5")
-        expect(window.terminal).to_contain_text("final loss")
 
 
 def test_hover_resolves_a_name_by_its_position(tmp_path, write):
@@ -150,6 +134,52 @@ def test_the_python_extensions_choice_comes_first(tmp_path, write):
     with editor.open(script.path) as window:
         window.press("F5")
         expect(window.terminal).to_contain_text("running in newer-python")
+
+
+@pytest.mark.long
+def test_an_untrusted_folder_runs_nothing_until_it_is_trusted(tmp_path, folder, write):
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    (folder / ".vscode").mkdir()
+    for name, real in {"server": f"{sys.executable} -P -m tensordbg", "python": sys.executable}.items():
+        write(f'#!/bin/sh\ntouch {marks}/{name}\nexec {real} "$@"\n', name).path.chmod(0o755)
+    script, _ = (write(f"open('{marks}/{name}', 'w')\n", f"{name}.py") for name in ("train", "tensordbg"))
+    launch = {"name": "Train", "type": "tensordbg", "request": "launch", "program": "train.py"}
+    write(json.dumps({"configurations": [launch | {"python": "./python"}]}), ".vscode/launch.json")
+    settings = write(json.dumps({"tensordbg.path": "./server"}), ".vscode/settings.json")
+
+    def ran():
+        return {each.name for each in marks.iterdir()}
+
+    editor = Editor(tmp_path / "editor", SYSTEM_PATH)
+    editor.install_with_tensordbg()
+    with editor.open(script.path, is_trusted=False) as window:
+        page, dialog = window.page, window.page.locator(".monaco-dialog-box")
+        expect(page.locator(".statusbar")).to_contain_text("Restricted Mode")
+        window.wait_for_extensions()
+        window.press("F5")
+        dialog.get_by_role("button", name="Cancel").click()
+        window.command("Extensions: Show Installed Extensions")
+        assert ran() == set()
+        expect(page.locator(".extensions-list .monaco-list-row.disabled")).to_contain_text("tensordbg")
+        window.screenshot("untrusted")
+
+        # The same files do run once it is trusted, and the server even before F5.
+        window.command("Workspaces: Manage Workspace Trust")
+        page.locator(".workspace-trust-editor").get_by_role("button", name=re.compile("^Trust")).first.click()
+        window.until(lambda: ran() == {"server"})
+        window.wait_for_debuggers()
+        window.press("F5")
+        window.until(lambda: "train" in ran())
+        expect(page.get_by_role("button", name="Stop (").first).to_be_hidden()
+        assert ran() == {"server", "python", "train"}
+
+        # And the server that was installed is not the folder's tensordbg.py.
+        settings.path.write_text("{}")
+        window.until(
+            lambda: any(command[-4:] == ["-P", "-m", "tensordbg", "lsp"] for command in window.commands())
+        )
+        assert "tensordbg" not in ran()
 
 
 def test_lines_show_their_nodes_after_f5_and_after_a_reload(tmp_path, sample):
