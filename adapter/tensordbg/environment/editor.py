@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,7 +51,11 @@ def install_extension(editor: str | None, editor_arguments: Sequence[str] = ()) 
         python = sys.executable if interpreter.frameworks(sys.executable) else None
         with zipfile.ZipFile(vsix, "a") as archive:
             archive.writestr(f"extension/{_NOTE}", json.dumps({"server": sys.executable, "python": python}))
-        _run(path, *editor_arguments, "--install-extension", str(vsix), "--force")
+            oldest = json.loads(archive.read("extension/package.json"))["engines"]["vscode"].lstrip("^")
+        try:
+            _run(path, *editor_arguments, "--install-extension", str(vsix), "--force")
+        except EditorProblem as problem:
+            raise EditorProblem(f"{problem}\nThe extension needs VS Code {oldest} or newer.") from None
     return path
 
 
@@ -99,5 +104,6 @@ def _run(*command: str) -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EditorProblem(f"Could not run {command[0]}: {error}") from None
     if done.returncode:
-        raise EditorProblem(f"{command[0]} failed: {(done.stderr or done.stdout).strip()}")
+        without_stack = re.sub(r"\n +at .*", "", done.stderr or done.stdout).strip()
+        raise EditorProblem(f"{command[0]} failed: {without_stack or f'exit code {done.returncode}.'}")
     return done.stdout
