@@ -61,6 +61,29 @@ def test_each_child_that_runs_the_users_code_has_a_session(debug, children_of, w
     assert d.output.count("There is no debugging in the workers of a pool") == 1
 
 
+def test_a_child_outlives_a_script_that_has_ended_well(debug, children_of, write, folder):
+    script = write("""
+        import os, subprocess, sys, time
+
+        if not sys.argv[1:]:
+            subprocess.Popen([sys.executable, __file__, "child"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            while not os.path.exists("started"):
+                time.sleep(0.01)
+        else:
+            open("started", "w").close()
+            open("uploaded", "w").close()  # @upload
+    """)
+    d = debug(script)
+    [child] = children_of(d, 1, "upload").values()
+    child.stop()
+    d.event("exited")
+    d.request("cancel")
+    assert not d.events("terminated")
+    child.finish()
+    d.finish()
+    assert (folder / "uploaded").exists()
+
+
 def test_subprocess_chooses_all_children_or_none(debug, children_of, write):
     script = write(WORKERS)
     assert "never joined" in debug(script, "helper", "work", subProcess=False).finish()

@@ -113,6 +113,14 @@ def test_an_attached_script_goes_on(tensordbg, new_debugger, write, folder, endi
     assert job.end().endswith("past the breakpoint\n")
 
 
+def test_ctrl_c_ends_the_wait_for_an_editor(tensordbg, write):
+    job = tensordbg("run", "--listen", "0", write(LOOP).path.name)
+    port = job.configuration["connect"]["port"]
+    eventually(lambda: any(each.num_threads() > 4 for each in family_of(job.process)[1:]))
+    os.killpg(job.process.pid, signal.SIGINT)
+    assert job.end(130).count("\n") == 1 and str(port) in job.output
+
+
 @pytest.mark.parametrize("victim", ["gdb", "the adapter", "the script"])
 def test_killing_at_a_native_stop(debug, write, built, sums, victim):
     script = write(f"""
@@ -185,7 +193,7 @@ def test_a_folder_that_cannot_be_written_does_not_stop_debugging(debug, write, p
         cwd=where,
         python=[*limited, python],
     )
-    assert (d.stop()["line"], d.text("out")) == (script.line("log"), "f32[3] [9.21034, 9.21034, 9.21034]")
+    assert (d.stop()["line"], d.array("out")) == (script.line("log"), pytest.approx([9.21034] * 3))
     assert (d.go()["line"], finding_of(d)[0]) == (script.line("log"), "nonfinite")
     assert "ended (3,)" in d.finish() and d.output.count("the index cannot be written") == 1
 

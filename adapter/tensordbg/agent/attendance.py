@@ -59,6 +59,12 @@ class Attendance:
     def finish(self) -> None:
         """`start.py` has seen to that."""
 
+    def say_goodbye(self) -> None:
+        """Children outlive a script that has ended well, and no other."""
+        if self.member and not hasattr(sys, "last_value"):
+            self.member.send(has_ended_well=True)
+            self.family.wait()
+
     def pass_over(self, what: str) -> None:
         if self.member and self.ticket.children == "default" and what not in self._said:
             self._said.add(what)

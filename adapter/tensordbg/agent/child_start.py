@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import sys
 import threading
 from dataclasses import replace
@@ -24,6 +25,9 @@ def start(fields: dict[str, Any]) -> None:
     except (Denied, OSError) as problem:
         print(f"tensordbg: {ticket.name or 'The script'} runs unwatched: {problem}", file=sys.stderr)
         return
+    except KeyboardInterrupt:
+        # While it waits for an editor. Python would report that it has failed to start.
+        os._exit(128 + signal.SIGINT)
 
     def fail_if_uncaught() -> None:
         if isinstance(error := getattr(sys, "last_value", None), Exception):

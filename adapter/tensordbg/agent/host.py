@@ -190,9 +190,11 @@ class DebugpyHost:
         frame = self.engine.positions.innermost_user_frame(here) or here
         self.gate.withdraw()
         self._announce(details, frame)
-        with self.engine.looking(), self.engine.observer.at_stop():
-            self._pydevd.pause(frame)
-        self._leave()
+        try:
+            with self.engine.looking(), self.engine.observer.at_stop():
+                self._pydevd.pause(frame)
+        finally:
+            self._leave()
         if self._thread.wants_next_line:
             self._thread.wants_next_line = False
             self._pydevd.step_over(frame)

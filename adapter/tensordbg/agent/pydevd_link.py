@@ -60,7 +60,7 @@ class PythonBreakpoint:
 class Pydevd:
     def __init__(self, own_folder: str, has_editor: bool) -> None:
         self._db = db = pydevd.get_global_debugger()
-        self._wait = db.do_wait_suspend
+        self._suspend = db.do_wait_suspend
         self.editors = Editors(has_editor)
         is_untraced = db.dont_trace_external_files
         db.dont_trace_external_files = lambda path: path.startswith(own_folder) or is_untraced(path)
@@ -182,6 +182,15 @@ class Pydevd:
 
         # pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12.
         self.untraced(wait)
+
+    def _wait(self, thread: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            self._suspend(thread, *args, **kwargs)
+        except KeyboardInterrupt:
+            # pydevd would take the thread for stopped, and stop it again wherever it next traces it.
+            self.set_step_state()
+            _go_on(thread)
+            raise
 
     def stop_at_uncaught(self, error: BaseException) -> None:
         """If the editor has asked for that."""

@@ -84,6 +84,6 @@ def _install(ticket: Ticket, member: Member | None, has_editor: bool) -> Attenda
     attendance = Attendance(host, pydevd, ticket, member)
     scripts.watch(engine)
     # Earlier than `atexit`, by which time pydevd has hung up.
-    for last_words in (attendance.family.wait, panels.finish, engine.finish):
+    for last_words in (attendance.say_goodbye, panels.finish, engine.finish):
         threading._register_atexit(last_words)  # type: ignore[attr-defined]
     return attendance

@@ -1,5 +1,7 @@
 """Loading the agent into the script's process, before the editor sets its breakpoints."""
 
+import asyncio
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -11,8 +13,8 @@ from tensordbg.dap.paths import Paths
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Session
 from tensordbg.jobs import channel, loading
-from tensordbg.jobs.channel import Denied
-from tensordbg.jobs.hub import Hub
+from tensordbg.jobs.channel import Denied, Message
+from tensordbg.jobs.hub import Hub, Process
 from tensordbg.jobs.ticket import Ticket
 from tensordbg.runtimes.support import SUPPORTED
 from tensordbg.store.files import STATE_FOLDER
@@ -57,13 +59,28 @@ async def _after_launch(session: Session) -> None:
         has_index=given.get("index", True),
     )
     if "recording" not in given:
-        session.hub = hub = Hub()
+        session.hub = hub = _new_hub(session)
         await children.follow(session, hub.address, hub.token)
         wanted: Any = {True: "all", False: "none"}.get(given.get("subProcess"), "default")  # type: ignore[arg-type]
         ticket = replace(
             ticket, hub=hub.address, token=hub.token, debugger=loading.debugpy_folder(), children=wanted
         )
     await _evaluate(session, f"exec({loading.code_to_call(_STARTER, ticket.fields)!r}, {{}})")
+
+
+def _new_hub(session: Session) -> Hub:
+    """When the script fails or is killed, its job ends. A child's output would keep debugpy waiting."""
+    said, loop = set[str](), asyncio.get_running_loop()
+
+    def hear(process: Process, message: Message) -> None:
+        said.update(() if process.number else message)
+        if "has_left" in said and "has_ended_well" not in said:
+            hub.close()
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(session.has_died.set)
+
+    hub = Hub(hear=hear)
+    return hub
 
 
 async def _after_attach(session: Session) -> None:

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from tensordbg.dap import motion
+from tensordbg.dap import launch, motion
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json
@@ -79,7 +79,7 @@ async def _carry_out(session: Session, reply: Json) -> Json:
     if reply["hasFailed"]:
         raise Refusal(reply["text"])
     if reply["motion"] == "exit":
-        await session.debugpy.request("terminate", {})
+        await launch.terminate(session, {})
     elif reply["motion"]:
         await motion.move_unasked(session, reply["thread"], reply["motion"])
     return {"result": reply["text"], "variablesReference": 0}

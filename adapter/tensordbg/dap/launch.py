@@ -55,6 +55,18 @@ async def launch(session: Session, arguments: Json) -> Json:
     return await session.debugpy.request("launch", session.launch | {"subProcess": False})
 
 
+async def terminate(session: Session, arguments: Json) -> Json:
+    is_gentle = session.launch.get("onTerminate") == "KeyboardInterrupt"
+    if session.hub and not is_gentle:
+        await asyncio.to_thread(session.hub.close)
+    try:
+        return await session.debugpy.request("terminate", arguments)
+    except Refusal:
+        if session.debugpy.closed.is_set():
+            return {}
+        raise
+
+
 def check_keys(session: Session, arguments: Json) -> None:
     """Those that launching and attaching share."""
     if not session.client or session.launch:
@@ -113,5 +125,6 @@ def _checked_python(arguments: Json) -> list[str]:
 HANDLERS: dict[str, Handler] = {
     "initialize": initialize,
     "launch": launch,
+    "terminate": terminate,
     "configurationDone": configuration_done,
 }

@@ -14,6 +14,7 @@ from tensordbg.dap.native import kinds
 from tensordbg.dap.peer import Peer, Refusal
 from tensordbg.dap.session import Handler, Session
 from tensordbg.dap.wire import Json, Malformed
+from tensordbg.jobs.hub import Hub
 
 if TYPE_CHECKING:
     from tensordbg.dap.native.routing import Routes
@@ -23,7 +24,7 @@ _HANDLERS: dict[str, Handler] = {
     command: handler for family in _FAMILIES for command, handler in family.HANDLERS.items()
 }
 # debugpy never answers a request that it does not know, and then answers no other either.
-_FORWARDED = {"disconnect", "terminate", "threads", "variables", "modules"}
+_FORWARDED = {"disconnect", "threads", "variables", "modules"}
 _FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap"}
 _SECONDS_TO_EXIT = 3
 # It would open a port for further editors, with no token, on which any user of the machine could attach.
@@ -78,6 +79,7 @@ class _Router:
         session.use = self._use
         self._use(session.debugpy)
         self._start(self._end_with_editor())
+        self._start(self._release_from_gdb())
         for number in (signal.SIGINT, signal.SIGTERM):
             with contextlib.suppress(NotImplementedError):
                 asyncio.get_running_loop().add_signal_handler(number, self._is_over.set)
@@ -93,6 +95,12 @@ class _Router:
     async def _end_with_editor(self) -> None:
         await self._session.editor.closed.wait()
         self._is_over.set()
+
+    async def _release_from_gdb(self) -> None:
+        """At a stop, gdb would not notice that the script has been killed, and would keep its corpse."""
+        await self._session.has_died.wait()
+        if self._native and self._native.link.frozen.is_set():
+            await self._native.link.close()
 
     async def _end_with_debugpy(self, debugpy: Peer) -> None:
         await debugpy.closed.wait()
@@ -157,6 +165,8 @@ class _Router:
         # After `terminated`, debugpy is already shutting down and may fail an assertion over this.
         if not self._has_terminated:
             self._has_terminated = True
+            if self._session.hub:
+                await asyncio.to_thread(self._session.hub.close)
             with contextlib.suppress(Refusal, TimeoutError):
                 await asyncio.wait_for(self._session.debugpy.request(command, arguments), _SECONDS_TO_EXIT)
         return {}
@@ -220,7 +230,13 @@ class _Router:
                 session.process_id = None
             case "terminated":
                 self._has_terminated = True
+                if session.hub and session.hub.processes:
+                    return self._start(self._end_after_children(session.hub))
         return session.editor.event(event, body)
+
+    async def _end_after_children(self, hub: Hub) -> None:
+        await asyncio.to_thread(hub.wait_for_the_rest, None)
+        self._session.editor.event("terminated")
 
     async def _initialize(self) -> None:
         await agents.load(self._session)

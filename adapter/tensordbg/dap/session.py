@@ -32,6 +32,7 @@ class Session:
     remote_sources: dict[int, str] = field(default_factory=dict)
     # Of the job that this session has launched.
     hub: Hub | None = None
+    has_died: asyncio.Event = field(default_factory=asyncio.Event)
     has_agent: bool = False
     # Whether the script's process is one that gdb could reach.
     is_here: bool = False

@@ -66,7 +66,8 @@ class Hub:
 
     def close(self) -> None:
         """Ends whatever is left of the job."""
-        Channel(self._listener).hang_up()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         left = [each for each in self._family if each.is_running()]
         if left:
@@ -126,6 +127,7 @@ class Hub:
         with self._changed:
             del self._processes[process.number]
             self._changed.notify_all()
+        self._hear(process, {"has_left": True})
 
     def _adopt(self, pid: int) -> None:
         import psutil

@@ -20,7 +20,8 @@ def listen(script: Script, where: str, waits_at_findings: bool) -> int:
 
     def hear(process: Process, message: Message) -> None:
         waiting = ["", f"tensordbg: Waiting for an editor {how}"] * waits_at_findings
-        reports.print_lines(["", *reports.of_finding(message), *waiting])
+        if "finding" in message:
+            reports.print_lines(["", *reports.of_finding(message), *waiting])
 
     try:
         hub = Hub(address, hear)
