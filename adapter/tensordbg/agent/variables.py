@@ -8,6 +8,7 @@ from tensordbg.agent.deferring import Deferred
 from tensordbg.agent.pydevd_link import Pydevd
 from tensordbg.engine import datasets, presentation
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.patience import Unreadable
 from tensordbg.engine.presentation import Group, Row, Text
 from tensordbg.engine.triggers import describe_error
 from tensordbg.engine.values import Values
@@ -62,8 +63,8 @@ class Variables:
             return rows()
         try:
             return self._engine.frameworks.patience.read(value, part, rows)
-        except Exception as error:
-            return [Row(part, Text(_unreadable(type(value).__name__, error)))]
+        except Unreadable as problem:
+            return [Row(part, Text(str(problem)))]
 
     def _summarise(self, view: TensorView) -> str:
         try:

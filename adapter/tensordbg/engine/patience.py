@@ -28,9 +28,9 @@ _TRUSTED = {
 }
 
 
-class Hangs(Exception):
-    def __str__(self) -> str:
-        return f"its own code took over {SECONDS} s"
+class Unreadable(Exception):
+    def __init__(self, kind: type, why: str = f"its own code took over {SECONDS} s") -> None:
+        super().__init__(f"<{kind.__name__} that cannot be read: {why}>")
 
 
 class Patience:
@@ -42,7 +42,7 @@ class Patience:
         self._workers: set[int] = set()
 
     def read(self, value: object, part: str, work: Callable[[], T]) -> T:
-        """On a thread that can be left behind. Raises `Hangs`."""
+        """On a thread that can be left behind. Raises `Unreadable`."""
         kind, engine = type(value), self._engine
         if (
             not engine
@@ -51,7 +51,7 @@ class Patience:
         ):
             return work()
         if time.monotonic() < self._hung.get((kind, part), -_SECONDS_TO_REMEMBER) + _SECONDS_TO_REMEMBER:
-            raise Hangs
+            raise Unreadable(kind)
         outcome, worker = Future[T](), list[int]()
 
         def run() -> None:
@@ -61,7 +61,7 @@ class Patience:
                 with engine.looking():
                     outcome.set_result(work())
             except BaseException as error:
-                outcome.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+                outcome.set_exception(Unreadable(kind, f"it raised {type(error).__name__}"))
             finally:
                 self._workers.difference_update(worker)
 
@@ -73,5 +73,5 @@ class Patience:
             # A loop would go on taking the interpreter from the script.
             for each in self._workers.intersection(worker):
                 raise_in(each, id(SystemExit))
-            raise Hangs from None
+            raise Unreadable(kind) from None
         return outcome.result()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.lineage import Viewpoint
-from tensordbg.engine.patience import Hangs
+from tensordbg.engine.patience import Unreadable
 from tensordbg.engine.ports import Compound, Tree
 from tensordbg.engine.snapshots import Missing
 from tensordbg.graph.node import Symbol
@@ -66,8 +66,8 @@ class Values:
         read: Callable[[Any], TensorView] = framework.view if framework else view_of_array
         try:
             return self.frameworks.patience.read(value, "elements", lambda: read(value))
-        except Hangs as hang:
-            return TensorView(Spec("", None), note=f"<{type(value).__name__} that cannot be read: {hang}>")
+        except Unreadable as problem:
+            return TensorView(Spec("", None), note=str(problem))
 
     def view_of_any(self, value: object) -> TensorView:
         """Also for a number, or whatever else NumPy makes an array of."""
