@@ -34,6 +34,20 @@ FAULTS = {
         print(tf.random.uniform([2]).numpy())
         # says: Log of 0 gives -Inf in 1 of 18
     """,
+    "a mean that overflows too": """
+        @tf.function
+        def score():
+            powers = tf.exp(x * 0 + [88.0, 88, 88, 89])  # expect: nonfinite forward
+            return tf.reduce_mean(powers)
+        score()
+        # says: Exp of 89 gives Inf
+    """,
+    "a mean that overflows beside a mask and another row's Inf": """
+        powers = tf.exp([[88.0, 88, 88, 0], [89, 0, 0, 0]])
+        means = tf.reduce_mean(tf.where(powers == 1, np.inf, powers), 1)  # expect: nonfinite forward
+        print(means[0].numpy())
+        # says: Mean of f32[2,4]
+    """,
     "a spoiled weight that an eager op reads itself": """
         for gap in (1.0, 0.0, 1.0):
             train(lambda: tf.reduce_sum(tf.sqrt(gap * w)))  # expect: nonfinite backward

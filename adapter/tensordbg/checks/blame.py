@@ -153,13 +153,15 @@ class Blame:
         if _CONTAINERS.match(execution.node.op) and not any(self.spots.bad(t).size for t in execution.inputs):
             stored = self._stored(execution, spot)
             return (yield stored) if stored else Verdict(Cause.DATA, spot, (spot,))
-        for cause in self.spots.causes(execution, spot):
+        causes = self.spots.causes(execution, spot)
+        for cause in causes or self.spots.contributions(execution, spot):
             verdict = yield cause
             if verdict.cause is Cause.FACTOR and execution.node.origin.pass_ == "backward":
                 return Verdict(Cause.COMPUTED, spot, (spot,))
             if verdict.cause is not Cause.PURPOSE:
                 return verdict.through(spot)
-            verdicts.append(verdict)
+            # An Inf on purpose is no excuse for a node that would have failed without it.
+            verdicts += [verdict] if causes else []
         is_nan, is_literal = self.spots.is_nan(spot), _has_literal(execution)
         if data := next((each for each in verdicts if each.may_be_data and is_nan), None):
             return replace(data.through(spot), cause=Cause.DATA)

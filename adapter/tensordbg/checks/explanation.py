@@ -8,7 +8,7 @@ from tensordbg.checks import remedies
 from tensordbg.checks.blame import Blame, Cause, Verdict
 from tensordbg.checks.finding import Finding
 from tensordbg.checks.harm import Harm
-from tensordbg.checks.spots import Spot, Spots
+from tensordbg.checks.spots import Spot, Spots, is_inexact
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.tensors.lazy import np
 
@@ -94,7 +94,7 @@ def _name(spots: Spots, spot: Spot) -> str:
 
 
 def _floats(execution: Execution) -> list[Tensor]:
-    return [each for each in execution.inputs if each.spec.dtype.startswith(("float", "bfloat", "complex"))]
+    return [each for each in execution.inputs if is_inexact(each)]
 
 
 def _operands(spots: Spots, execution: Execution, spot: Spot) -> str:

@@ -77,15 +77,25 @@ class Spots:
 
     def causes(self, execution: Execution, spot: Spot) -> list[Spot]:
         """One element of each input without which it would not be as it is. None, if the node made it."""
-        counts = {n: size for n, each in enumerate(execution.inputs) if (size := self.bad(each).size)}
-        if not counts:
+        if not any(self.bad(each).size for each in execution.inputs):
             return []
-
-        def holds(kept: Mapping[int, int]) -> bool:
-            return self._is_bad_with(execution, spot, {n: kept.get(n, 0) for n in counts})
-
         if _FACTORISATIONS.search(execution.node.op) or not self._can_compute(execution, spot):
             return self._by_position(execution, spot)
+        return self._needed(execution, spot, is_tamed=False)
+
+    def contributions(self, execution: Execution, spot: Spot) -> list[Spot]:
+        """For a node that needed no help, as a sum that overflows: what would have spoiled it anyway."""
+        has_bad_inputs = any(self.bad(each).size for each in execution.inputs)
+        if not has_bad_inputs or not self._can_compute(execution, spot, is_tamed=True):
+            return []
+        return self._needed(execution, spot, is_tamed=True)
+
+    def _needed(self, execution: Execution, spot: Spot, is_tamed: bool) -> list[Spot]:
+        counts = {n: size for n, each in enumerate(execution.inputs) if (size := self.bad(each).size)}
+
+        def holds(kept: Mapping[int, int]) -> bool:
+            return self._is_bad_with(execution, spot, {n: kept.get(n, 0) for n in counts}, is_tamed)
+
         if holds({}):
             return []
         needed = dict(counts)
@@ -99,32 +109,37 @@ class Spots:
         ]
 
     def _find_bad(self, tensor: Tensor) -> Array:
-        is_inexact = tensor.spec.dtype.startswith(("float", "bfloat", "complex"))
-        elements = self.elements(tensor) if is_inexact else None
+        elements = self.elements(tensor) if is_inexact(tensor) else None
         if elements is None or kind_of(elements) not in ("real", "complex"):
             return np.empty(0, int)
         return np.flatnonzero(~np.isfinite(elements))
 
-    def _can_compute(self, execution: Execution, spot: Spot) -> bool:
+    def _can_compute(self, execution: Execution, spot: Spot, is_tamed: bool = False) -> bool:
         try:
-            return execution.node.compute is not None and self._is_bad_with(execution, spot, {})
+            return execution.node.compute is not None and self._is_bad_with(execution, spot, {}, is_tamed)
         except Exception:
             # An input was not kept, or the op cannot run on its own.
             return False
 
-    def _is_bad_with(self, execution: Execution, spot: Spot, kept: Mapping[int, int]) -> bool:
-        """Each of these inputs keeps only so many of its first bad elements."""
-        values = [each.spilled if each.value is None else each.value for each in execution.inputs]
-        for number, count in kept.items():
-            if count < (bad := self.bad(execution.inputs[number])).size:
-                values[number] = mended = np.array(self.elements(execution.inputs[number]), order="C")
-                mended.reshape(-1)[bad[count:]] = 1
+    def _is_bad_with(self, execution: Execution, spot: Spot, kept: Mapping[int, int], is_tamed: bool) -> bool:
+        """Each of these inputs keeps only so many of its first bad elements. Tamed, no finite one stays."""
+        values = [self._mended(each, kept.get(n), is_tamed) for n, each in enumerate(execution.inputs)]
         assert execution.node.compute
         slot = (*execution.outputs, *execution.factors).index(spot.tensor)
         again = self._read(execution.node.compute(values)[slot])
         assert again is not None
         value = complex(again.flat[spot.offset])
         return bool(np.isnan(value) if self.is_nan(spot) else not np.isfinite(value))
+
+    def _mended(self, tensor: Tensor, count: int | None, is_tamed: bool) -> object:
+        dropped = self.bad(tensor)[:0] if count is None else self.bad(tensor)[count:]
+        if not (dropped.size or (is_tamed and is_inexact(tensor))):
+            return tensor.spilled if tensor.value is None else tensor.value
+        mended = np.array(self.elements(tensor), order="C")
+        if is_tamed:
+            mended[np.isfinite(mended)] = 1
+        mended.reshape(-1)[dropped] = 1
+        return mended
 
     def _by_position(self, execution: Execution, spot: Spot) -> list[Spot]:
         found = []
@@ -136,6 +151,10 @@ class Spots:
         if not found and execution.node.origin.pass_ == "backward":
             return [each for tensor in execution.inputs for each in self.samples(tensor, 1)]
         return found
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.spec.dtype.startswith(("float", "bfloat", "complex"))
 
 
 def _least(most: int, holds: Callable[[int], bool]) -> int:
