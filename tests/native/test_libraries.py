@@ -334,3 +334,8 @@ def test_a_native_executable(new_debugger, built, sums):
     assert d.stopped["reason"] == "pause"
     d.text("-exec set variable waits = 0", "repl")
     assert d.finish(9).endswith("14\n")
+
+
+def test_a_library_is_no_program(new_debugger, built, sums):
+    with pytest.raises(Refused, match=r'libsums.so \("program"\) is a shared library.* that loads it'):
+        new_debugger().launch(sums, program=str(built / "libsums.so"))
