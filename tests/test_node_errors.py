@@ -126,6 +126,9 @@ def test_functions_and_eager_ops(debug, failing, nodes):
             model.compile("sgd", "mse")
             model.fit(np.array([[1], [7]]), np.zeros((2, 1, 1)), shuffle=False, verbose=0)
 
+        def case_slow_path():
+            tf.reshape(tf.ones([2]), [3])  # @slow
+
         def case_caught():
             try:
                 tf.ones([2]) + tf.ones([3])
@@ -140,6 +143,8 @@ def test_functions_and_eager_ops(debug, failing, nodes):
     assert d.text("x") == inputs[0]
     assert next_failure(d, "changed")[1]["add:0"] == ("i32[] 6" if nodes else "i32[] not kept")
     assert "i32[2,1] [[1], [7]]" in next_failure(d, "keras")[1].values()
+    name, found = next_failure(d, "slow")
+    assert (name, list(found.values())) == ("case_slow_path/Reshape", ["f32[2] [1.0, 1.0]", "i32[1] [3]"])
     assert d.go()["name"] == "case_caught"
     assert "calls 1" in d.finish()
 

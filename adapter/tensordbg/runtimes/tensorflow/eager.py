@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import core, execute
-from tensorflow.python.framework import dtypes
+from tensorflow.python.eager import core
+from tensorflow.python.framework import dtypes, errors
 from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.eager import Attempt, EagerWatch
@@ -35,7 +35,7 @@ class _FastPath(threading.local):
 
 
 def install(engine: Engine) -> None:
-    fast_path, slow_path = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+    fast_path, execute_op = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
     to_exception, guard, thread = (
         core._status_to_exception,
         engine.guard("stopping at eager ops"),
@@ -68,6 +68,15 @@ def install(engine: Engine) -> None:
             outputs = [interpreter.read_variable(handles[0], dtype.as_datatype_enum)]
         results = [Tensor("", ops.spec_of(output), output) for output in outputs or ()]
         watch.finish(attempt, _operands(watch, node.op, inputs), results, [h._id for h in handles])
+
+    def slow_path(handle: Any, device: str, op: Any, inputs: Any, attributes: Any, count: int) -> Any:
+        """Unlike the fast path, this raises its errors ready-made, past the hook on their conversion."""
+        try:
+            return execute_op(handle, device, op, inputs, attributes, count)
+        except errors.OpError as error:
+            if not thread.is_looking:
+                guard.call(_note_failure, engine, error, inputs, None)
+            raise
 
     def run(begun: tuple[EagerWatch, Attempt], path: Any, *args: Any) -> Any:
         return begun[0].execute(begun[1].node, functools.partial(path, *args))
@@ -109,34 +118,35 @@ def install(engine: Engine) -> None:
     def convert_and_note(status: Any) -> Any:
         error = to_exception(status)
         if not thread.is_looking:
-            guard.call(_note_failure, engine, error, sys._getframe(1))
+            guard.call(_note_fast_failure, engine, error, sys._getframe(1))
         return error
 
     engine.on_rearm.append(rearm)
     rearm()
 
 
-def _note_failure(engine: Engine, error: Any, caller: FrameType) -> None:
-    """Reads the op's arguments off the frame that ran it, so no op needs a hook for this."""
+def _failed_op(error: Any) -> str | None:
     named = re.findall(r"\[Op:(\w+)\]", error.message)
-    signature = ops.definition(named[-1]) if named else None
-    if signature is None or caller.f_back is None:
-        return
-    if caller.f_code is execute.quick_execute.__code__:
-        inputs = list(caller.f_locals["inputs"])
-    elif caller.f_code is tf_ops.raise_from_not_ok_status.__code__:
-        wrapper = caller.f_back
-        inputs = ops.flat_inputs(
-            signature.name, map(wrapper.f_locals.__getitem__, wrapper.f_code.co_varnames)
-        )
-    else:
+    return named[-1] if named and ops.definition(named[-1]) else None
+
+
+def _note_fast_failure(engine: Engine, error: Any, caller: FrameType) -> None:
+    """Reads the op's arguments off the frame that ran it, so no op needs a hook for this."""
+    op, wrapper = _failed_op(error), caller.f_back
+    if op and wrapper and caller.f_code is tf_ops.raise_from_not_ok_status.__code__:
+        inputs = ops.flat_inputs(op, map(wrapper.f_locals.__getitem__, wrapper.f_code.co_varnames))
+        _note_failure(engine, error, inputs, caller.f_locals.get("name"))
+
+
+def _note_failure(engine: Engine, error: Any, inputs: Sequence[Any], name: str | None) -> None:
+    if (op := _failed_op(error)) is None:
         return
     is_watched = engine.needs_eager_nodes
     watch = engine.eager_run() if is_watched else engine.unwatched_eager_run()
     with engine.looking():
         values = [_as_value(engine, value) for value in inputs]
-    attempt = watch.begin(signature.name, caller.f_locals.get("name"))
-    Failure(watch, watch.fail(attempt, _operands(watch, signature.name, values))).attach(error)
+    attempt = watch.begin(op, name)
+    Failure(watch, watch.fail(attempt, _operands(watch, op, values))).attach(error)
     if not is_watched:
         engine.origins.settle()
 
