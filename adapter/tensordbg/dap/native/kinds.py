@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tensordbg.dap.peer import Refusal
 from tensordbg.dap.stack import NATIVE_TARGETS
@@ -12,7 +12,7 @@ from tensordbg.dap.wire import Json
 PREFIX = "native:"
 _PIE = 0x08000000
 _KINDS = {
-    "ET_DYN": "a shared library, which cannot run on its own. Launch the script or the executable that loads it",
+    "ET_DYN": "a shared library, which cannot run on its own. Launch the script or program that loads it",
     "ET_REL": "an object file. Link it into an executable",
 }
 _SUFFIXES = (
@@ -56,18 +56,11 @@ def _check_runnable(file: BinaryIO) -> None:
     from elftools.elf.elffile import ELFFile
 
     try:
-        elf = ELFFile(file)
+        elf: Any = ELFFile(file)
         # A position-independent program has a library's type. If it is static, it has no loader either.
-        flags = (
-            tag.entry.d_val
-            for each in elf.iter_segments("PT_DYNAMIC")
-            for tag in each.iter_tags("DT_FLAGS_1")
-        )
-        if (
-            elf["e_type"] == "ET_EXEC"
-            or any(elf.iter_segments("PT_INTERP"))
-            or any(each & _PIE for each in flags)
-        ):
+        flags = (tag for each in elf.iter_segments("PT_DYNAMIC") for tag in each.iter_tags("DT_FLAGS_1"))
+        has_loader = any(elf.iter_segments("PT_INTERP"))
+        if elf["e_type"] == "ET_EXEC" or has_loader or any(tag["d_val"] & _PIE for tag in flags):
             return
         kind = _KINDS.get(elf["e_type"], "no executable")
     except ELFError:
