@@ -47,7 +47,7 @@ def explain(blame: Blame, verdict: Verdict, harm: Harm) -> Finding:
     return Finding(
         "nonfinite",
         culprit,
-        f"{what}; reaches {harm.text}{_route(path)}",
+        f"{what}{_replica(verdict)}; reaches {harm.text}{_route(path)}",
         notes,
         path,
         verdict.cause is Cause.DATA,
@@ -133,6 +133,13 @@ def _data(spots: Spots, spot: Spot, consumer: Execution) -> str:
     elif consumer.run and consumer.run.title == "Dataset.map":
         what = "the data that the pipeline maps"
     return f"{what} holds {_name(spots, spot)}{extent(spots, spot)}{row}"
+
+
+def _replica(verdict: Verdict) -> str:
+    """Data belongs to the replica that takes it."""
+    nodes = verdict.executions if verdict.cause is Cause.DATA else verdict.executions[:1]
+    replicas = (each.replica for each in nodes)
+    return next((f", on replica {each}" for each in replicas if each is not None), "")
 
 
 def _route(path: list[Execution]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensordbg.engine import syntax
+from tensordbg.engine import naming, syntax
 from tensordbg.engine.sources import Statement, source_of
 from tensordbg.graph.node import Node
 from tensordbg.graph.site import Place, Role, Span, is_expression, items_in, occasion
@@ -112,7 +112,10 @@ class NameBreakpoint(Breakpoint):
         return text == self.wanted or fnmatch.fnmatchcase(text, self.wanted)
 
     def matches(self, node: Node) -> bool:
-        return self.matches_text(node.op if self.is_by_op else node.name)
+        if self.is_by_op:
+            return self.matches_text(node.op)
+        is_copy = bool(node.origin.replica) and self.matches_text(naming.without_replica(node.name))
+        return is_copy or self.matches_text(node.name)
 
 
 @dataclass(kw_only=True)

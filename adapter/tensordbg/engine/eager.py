@@ -48,7 +48,7 @@ class EagerWatch(Watch):
         self.has_gaps = engine.gears.wants_op is not None
         self._tensors: dict[int, Tensor] = {}
         self._capture = Capture()
-        self._results = Results(engine, self._stop_for_results)
+        self.results = Results(engine, self._stop_for_results)
         # The runtime's own, for as long as the run lasts.
         self.notes: dict[object, Any] = {}
         self.observation: RunObservation | None = None
@@ -66,9 +66,10 @@ class EagerWatch(Watch):
         capture = capture or self.capture()
         name = self._name(op, given_name, capture, scope)
         node = Node(Origin((self._graph, name), op, tuple(capture.stack), thread.pass_, thread.forward))
+        node.origin.replica = thread.replica
         if capture.graph_depth:
             self._note_graph_code(node, capture.graph_depth)
-        self._results.deliver(lambda line: not line.goes_on_with(node))
+        self.results.deliver(lambda line: not line.goes_on_with(node))
         return Attempt(node, capture)
 
     @contextlib.contextmanager
@@ -107,7 +108,7 @@ class EagerWatch(Watch):
         self.report(attempt.node, self.activation, inputs, outputs, written)
 
     def fail(self, attempt: Attempt, inputs: Sequence[Tensor]) -> Execution:
-        self._results.abandon()
+        self.results.abandon()
         self._has_failed = True
         through = (each.producer.inputs[:1] for each in inputs if each.producer)
         for tensor in [*inputs, *itertools.chain(*through)]:
@@ -121,7 +122,7 @@ class EagerWatch(Watch):
         self.record(Node(Origin((self._graph, tensor.name), op, (place,))), self.activation, (), [tensor])
 
     def close(self) -> None:
-        self._results.deliver(lambda line: True)
+        self.results.deliver(lambda line: True)
 
     def release(self) -> None:
         """An exception that may yet stop the script needs its run's values."""
@@ -131,11 +132,11 @@ class EagerWatch(Watch):
 
     def settle(self) -> None:
         """Stops for each line that is over, before something else can stop."""
-        self._results.deliver(lambda line: not line.frame or line.is_complete())
+        self.results.deliver(lambda line: not line.frame or line.is_complete())
 
     def interrupt(self) -> None:
         """A compiled run is starting, so no line that is still under way has had its result."""
-        self._results.abandon(lambda line: line.frame is not None and not line.is_complete())
+        self.results.abandon(lambda line: line.frame is not None and not line.is_complete())
 
     def nodes(self) -> list[Node]:
         return [execution.node for execution in self.run.executions]
@@ -179,13 +180,13 @@ class EagerWatch(Watch):
             # Part of a derivative that is computed on the forward line. It is not that line's result.
             self._arrive(execution, self._immediate_targets(execution), ends_line=False)
             return
-        self._results.abandon()
+        self.results.abandon()
         self._arrive(execution, self._immediate_targets(execution), ends_line=False)
         lines: list[tuple[LineBreakpoint | None, Place]] = list(self._lines(execution.node))
         step, site = self.engine.thread.step, execution.node.site
         if step and site and step.motion == "over" and step.ends_at(execution, ends_line=True):
             lines.append((None, site))
-        self._results.wait_for(execution, lines, self._capture)
+        self.results.wait_for(execution, lines, self._capture)
         self._capture = Capture()
 
     def _stop_for_results(self, done: list[Waiting]) -> None:
@@ -208,9 +209,9 @@ class EagerWatch(Watch):
         if thread.pass_ == "forward" and not scope:
             site = next((place for place in capture.stack if place.role is Role.USER), None)
             if given_name and site and _is_spelled_out(given_name, site):
-                return given_name
+                return naming.on_replica(given_name, thread.replica)
             scope = "/".join(reversed(capture.labels)) or naming.function_scope(capture.stack)
-        return naming.node_name(op, scope, thread.pass_, thread.forward)
+        return naming.node_name(op, naming.on_replica(scope, thread.replica), thread.pass_, thread.forward)
 
     def _note_graph_code(self, node: Node, depth: int) -> None:
         self._graph_places[node] = node.origin.stack[:depth]

@@ -27,6 +27,7 @@ from tensordbg.engine.origins import Origins, running_frames
 from tensordbg.engine.ports import Host
 from tensordbg.engine.positions import Owner, Positions
 from tensordbg.engine.recording.recorder import Recorder
+from tensordbg.engine.replicas import Team
 from tensordbg.engine.stepping import Motion, Step, mark_line_ends
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.tasks import Tasks
@@ -53,6 +54,9 @@ class ThreadState(threading.local):
     # A tape or a module call has begun, so this eager run is bound to end.
     is_mid_run = False
     has_written_weights = False
+    # While a function runs on several replicas, and which of them this thread is.
+    team: Team | None = None
+    replica: int | None = None
 
 
 class Engine:
@@ -154,7 +158,7 @@ class Engine:
         stack = tuple(self.origins.capture().stack)
         self.armed.note_node(key[1], op)
         self.note_graph_code(stack, [key])
-        return Origin(key, op, stack, self.thread.pass_, self.thread.forward)
+        return Origin(key, op, stack, self.thread.pass_, self.thread.forward, replica=self.thread.replica)
 
     def note_graph_code(self, stack: Sequence[Place], made: Sequence[NodeKey]) -> None:
         """The statements at these places have just added to a graph."""

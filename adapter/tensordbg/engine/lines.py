@@ -40,7 +40,7 @@ class Lines:
         calls = [part for part in statement.parts if isinstance(part, ast.Call)]
         callees = [_peek(call.func, names) for call in calls if call.lineno == line]
         frameworks = list(self._frameworks)
-        if any(getattr(call.func, "attr", "") in ("run", "eval") for call in calls) or any(
+        if any(self._may_run_graph(call, names) for call in calls) or any(
             framework.runs_graphs(value) for framework in frameworks for value in values
         ):
             return False
@@ -52,6 +52,13 @@ class Lines:
         return any(map(self._frameworks.is_symbolic, values)) or any(
             framework.makes_nodes(used) for framework in frameworks for used in (*callees, *tensors)
         )
+
+    def _may_run_graph(self, call: ast.Call, names: Mapping[str, object]) -> bool:
+        method = getattr(call.func, "attr", "")
+        if method != "run":
+            return method == "eval"
+        # A session's `run` does, and a distribution strategy's does not.
+        return not any(framework.makes_nodes(_peek(call.func, names)) for framework in self._frameworks)
 
     def calls_user_function(self, frame: FrameType) -> bool:
         statement = self._positions.of(frame).statement

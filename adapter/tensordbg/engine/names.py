@@ -70,8 +70,11 @@ class Names:
         statement = source.statement_at(line, column)
         if not statement or not self.viewpoint:
             return self
+        replica = self.viewpoint.execution.replica
         for execution, moment in self._moments(self.viewpoint):
             invocation = moment.invocation
+            if invocation and replica is not None and _replica(execution, invocation) not in (None, replica):
+                continue
             if invocation and _is_same(invocation.scope, statement.scope.span):
                 there = nearest_moment(invocation, moment, statement)
                 is_store: bool | None = statement.is_store_at(line, column)
@@ -203,6 +206,11 @@ def _is_positional(name: str, frozen: object, statement: Statement) -> bool:
     if frozen is snapshots.UNKEPT:
         return name in statement.loop_names
     return isinstance(frozen, Missing) or snapshots.holds_tensor(frozen) or statement.depends_on(name)
+
+
+def _replica(execution: Execution, invocation: Invocation) -> int | None:
+    """A node that merges the replicas belongs to none, but has the frames of the first."""
+    return invocation.replica if execution.replica is None else execution.replica
 
 
 def _is_same(a: Span, b: Span) -> bool:

@@ -1,5 +1,6 @@
 """Names for the nodes of frameworks that give them none: `<module path or function>/<op>`."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -16,6 +17,15 @@ def node_name(op: str, scope: str, pass_: Pass, forward: Origin | None) -> str:
     elif pass_ == "update":
         scope = "optimizer"
     return "/".join(filter(None, [scope.rstrip("/"), op]))
+
+
+def on_replica(name: str, replica: int | None) -> str:
+    """As in a TensorFlow graph, the first replica's names have no prefix."""
+    return f"replica_{replica}/{name}".rstrip("/") if replica else name
+
+
+def without_replica(name: str) -> str:
+    return re.sub(r"\breplica_\d+/", "", name)
 
 
 def function_scope(stack: Sequence[Place]) -> str:

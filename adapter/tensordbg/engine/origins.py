@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, TracebackType
 
+from tensordbg.engine import stacks
 from tensordbg.engine.frameworks import Frameworks
 from tensordbg.engine.moments import FrameId, Moments, frame_id
 from tensordbg.engine.positions import Owner, Positions
@@ -51,9 +52,10 @@ class Capture:
 
 
 def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    callers = stacks.callers
     while frame:
         yield frame
-        frame = frame.f_back
+        frame = (callers and callers.get(frame)) or frame.f_back
 
 
 def arguments_of(frame: FrameType) -> dict[str, object]:
@@ -136,6 +138,8 @@ class Origins(threading.local):
     def _close_returned(self) -> list[FrameType]:
         frames = list(running_frames(sys._getframe(2)))
         running = {(id(frame), id(frame.f_code)) for frame in frames}
+        for innermost in list(stacks.waiting):
+            running.update(map(frame_id, running_frames(innermost)))
         self.moments.close_returned(running)
         self._declared = {key: kept for key, kept in self._declared.items() if key in running}
         return frames
@@ -150,6 +154,8 @@ class Origins(threading.local):
         capture.stack.append(Place(position.place.span, position.place.function, Role.USER, moment, item))
         if moment:
             capture.frames[moment] = (frame, callee)
+            if stacks.callers and moment.invocation:
+                moment.invocation.replica = stacks.replica_of(frame)
 
     def _add_mark(self, capture: Capture, frame: FrameType, mark: Mark) -> None:
         if mark.subject is not None:
@@ -173,5 +179,8 @@ class Origins(threading.local):
     def _add_outside(self, capture: Capture, boundary: FrameType) -> None:
         if any(place.is_shown for place in capture.stack):
             return
-        if frame := self._positions.innermost_user_frame(boundary):
+        outer = (
+            f for f in running_frames(boundary) if self._positions.owner(f.f_code.co_filename) is Owner.USER
+        )
+        if frame := next(outer, None):
             capture.stack.append(dataclasses.replace(self._positions.of(frame).place, role=Role.OUTSIDE))

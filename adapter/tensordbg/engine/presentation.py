@@ -141,6 +141,7 @@ def _node_rows(execution: Execution) -> list[Row]:
             "name": node.name,
             "op": node.op,
             "pass": origin.pass_,
+            "replica": execution.replica,
             "site": node.site and _where(node.site),
             "forward node": origin.forward and origin.forward.key[1],
             "called through": " > ".join(reversed(callers)),

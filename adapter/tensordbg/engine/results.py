@@ -75,6 +75,8 @@ class Results:
         self._deliver = deliver
         self._waiting: list[Waiting] = []
         self._is_profiling = False
+        # By replica, while its thread waits for its turn. None has the lines that called them all.
+        self._suspended: dict[int | None, list[Waiting]] = {}
 
     def wait_for(
         self, execution: Execution, lines: Iterable[tuple[LineBreakpoint | None, Place]], capture: Capture
@@ -100,6 +102,16 @@ class Results:
 
     def abandon(self, is_abandoned: Callable[[Waiting], bool] = bool) -> None:
         self._set([each for each in self._waiting if not is_abandoned(each)])
+
+    def suspend(self) -> None:
+        """Another thread is to go on with the run."""
+        for each in self._waiting:
+            invocation = each.place.moment.invocation if each.place.moment else None
+            self._suspended.setdefault(invocation.replica if invocation else None, []).append(each)
+        self._set([])
+
+    def resume(self, replica: int | None) -> None:
+        self._set(self._suspended.pop(replica, []) + self._suspended.pop(None, []))
 
     def _set(self, waiting: list[Waiting]) -> None:
         # Another profiler could not be put back if it is written in C; the next op then ends the wait.

@@ -35,6 +35,8 @@ class Origin:
     stack: tuple[Place, ...] = ()
     pass_: Pass = "forward"
     forward: "Origin | None" = None
+    # Of a function that runs once on each of several devices.
+    replica: int | None = field(default=None, kw_only=True)
     # By slot, the tensors found to be gradients with respect to this node's outputs.
     gradients: dict[int, list[object]] = field(default_factory=dict)
     # Set by the engine for an eager node: its place in the source index.

@@ -82,6 +82,8 @@ class Activation:
     arguments: dict[NodeKey, Tensor] = field(default_factory=dict)
     # For symbols that outlive the rewriting of their graph: what stands for each here, and a remark.
     aliases: dict[NodeKey, tuple[Tensor, str]] = field(default_factory=dict)
+    # Of an outermost call that one replica makes.
+    replica: int | None = None
 
     def chain(self) -> Iterator["Activation"]:
         """Itself, then those that enclose it."""
@@ -119,6 +121,15 @@ class Execution:
         """Of the enclosing loops, outermost first, counted from 0."""
         loops = [each.iteration for each in self.activation.chain() if each.iteration is not None]
         return loops[::-1]
+
+    @property
+    def replica(self) -> int | None:
+        """A function that was traced once may be called on any replica, so the outermost caller decides."""
+        found = self.node.origin.replica
+        for each in self.activation.chain():
+            outer = each.caller.origin.replica if each.caller else each.replica
+            found = found if outer is None else outer
+        return found
 
 
 @dataclass(eq=False, slots=True)

@@ -39,6 +39,7 @@ class Invocation:
     # The identities of its frame and code, for as long as that frame may be running.
     running: tuple[int, int] | None
     moments: list["Moment"] = field(default_factory=list)
+    replica: int | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -28,7 +28,9 @@ class Decoder:
         self._files = files
         self._tensors = [_tensor(row, fill) for row in tables["tensors"]]
         self._invocations = [
-            Invocation(self._span(row["scope"]), {}, frozenset(row["locals"]), None)
+            Invocation(
+                self._span(row["scope"]), {}, frozenset(row["locals"]), None, replica=row.get("replica")
+            )
             for row in tables["invocations"]
         ]
         self._moments = list(map(self._moment, tables["moments"]))
@@ -92,7 +94,8 @@ class Decoder:
     def _origin(self, row: Json) -> Origin:
         key, stack = _key((row["graph"], row["name"])), tuple(_all(self._places, row["stack"]))
         gradients = {slot: list(map(self._value, found)) for slot, found in row["gradients"]}
-        return Origin(key, str(row["op"]), stack, row["pass"], _one(self._origins, row["forward"]), gradients)
+        forward = _one(self._origins, row["forward"])
+        return Origin(key, str(row["op"]), stack, row["pass"], forward, gradients, replica=row.get("replica"))
 
     def _node(self, row: Json) -> Node:
         outputs, attributes = tuple(spec_of(*each) for each in row["outputs"]), dict(row["attributes"])
@@ -110,6 +113,7 @@ class Decoder:
             row["iteration"],
             {_key(key): self._tensors[n] for key, n in row["arguments"]},
             {_key(key): (self._tensors[n], remark) for key, n, remark in row["aliases"]},
+            row.get("replica"),
         )
 
     def _names(self, row: Json) -> dict[str, object]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from tensordbg.engine import stacks
 from tensordbg.engine.positions import Owner, Positions
 from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place
@@ -29,12 +30,12 @@ class Forward(NamedTuple):
 
 def glance(positions: Positions) -> Glance:
     frame: FrameType | None = sys._getframe(1)
-    found, owners = [], positions.owners
+    found, owners, callers = [], positions.owners, stacks.callers
     while frame:
         code = frame.f_code
         if (owners.get(code.co_filename) or positions.owner(code.co_filename)) is _USER:
             found.append((code, frame.f_lasti))
-        frame = frame.f_back
+        frame = (callers and callers.get(frame)) or frame.f_back
     return found
 
 

@@ -75,14 +75,14 @@ class Scribe:
         size, length = (
             max(each, default=0) for each in zip((0, 0), *map(self.weight, operands), strict=True)
         )
-        capture = self._origins.capture()
+        capture, replica = self._origins.capture(), self._engine.thread.replica
         if length < _MOST_WITH_NAMES:
             self._keep_names(capture, operands, inputs)
         stack, forward = (*op.within, *capture.stack), self.recall(op.forward) if op.forward else None
-        origin = Origin((self._engine.new_graph_number(), ""), op.op, stack, op.pass_)
+        origin = Origin((self._engine.new_graph_number(), ""), op.op, stack, op.pass_, replica=replica)
         origin.forward = forward.node.origin if forward else None
         scope = op.scope or "/".join(reversed(capture.labels)) or naming.function_scope(stack)
-        name = op.name or naming.node_name(op.op, scope, op.pass_, origin.forward)
+        name = op.name or naming.node_name(op.op, naming.on_replica(scope, replica), op.pass_, origin.forward)
         origin.key = (origin.key[0], name)
         ledger = self._ledger
         made = tuple(
@@ -155,8 +155,10 @@ class Scribe:
             if tensor.producer:
                 return tensor.producer
         stack = forward.within + glances.places(self._engine.positions, forward.glance)
-        name = naming.node_name(forward.op, forward.scope or naming.function_scope(stack), "forward", None)
-        node = Node(Origin((self._engine.new_graph_number(), name), forward.op, stack))
+        replica = self._engine.thread.replica
+        scope = naming.on_replica(forward.scope or naming.function_scope(stack), replica)
+        name = naming.node_name(forward.op, scope, "forward", None)
+        node = Node(Origin((self._engine.new_graph_number(), name), forward.op, stack, replica=replica))
         execution = Execution(node, Activation(node), 0, tuple(forward.inputs), tuple(forward.outputs))
         for slot, tensor in enumerate(forward.outputs):
             tensor.name = f"{name}:{slot}"

@@ -60,7 +60,7 @@ class Health:
         self.notes: list[str] = []
         # Called when a run has ended, and then with True at the script's end.
         self.on_run_end: list[Callable[[bool], None]] = []
-        self._threads = threading.local()
+        self.threads = threading.local()
         self._saved, self._earned_until, self._is_resting = _MOST_SAVED, time.monotonic(), False
         self._models: dict[str, Hashable] = {}
         self._losses: dict[str, str] = {}
@@ -72,12 +72,12 @@ class Health:
             self._readers ^= {reader}
             was_on, self.is_on = self.is_on, bool(self._readers) and not self.guard.broken
             if self.is_on != was_on:
-                self._threads = threading.local()
+                self.threads = threading.local()
             self.pins.arm()
 
     def under_way(self, kind: Callable[[], T]) -> T:
         """A runtime's notes on this thread's open steps. A switch drops them, or they would have gaps."""
-        notes: dict[Any, Any] = vars(self._threads).setdefault("notes", {})
+        notes: dict[Any, Any] = vars(self.threads).setdefault("notes", {})
         found: T = notes.get(kind) or notes.setdefault(kind, kind())
         return found
 

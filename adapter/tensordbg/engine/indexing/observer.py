@@ -34,6 +34,10 @@ class _Thread(threading.local):
     is_step_watched = False
     sketch: Sketch | None = None
 
+    def __init__(self) -> None:
+        # Threads that take turns have the same.
+        self.identity = object()
+
 
 class Observer:
     def __init__(self, engine: "Engine", launch: Launch | None) -> None:
@@ -46,7 +50,7 @@ class Observer:
         self.index = Index(engine, self.guard, launch or Launch(""))
         self._calls = Calls(engine.positions, self.guard)
         self._sketches: list[Sketch] = []
-        self._stepping: set[int] = set()
+        self._stepping: set[object] = set()
         self._awaited: set[Span] = set()
         self._sentry = Sentry(functools.partial(self.guard.call, self._wake))
 
@@ -67,12 +71,12 @@ class Observer:
         elif thread.step is None:
             thread.step, thread.is_step_watched = object(), self._engine.needs_eager_nodes
             if self._is_awake:
-                self._stepping.add(threading.get_ident())
+                self._stepping.add(self.thread.identity)
 
     def end_step(self) -> None:
         """From here on, a known call ends the observing."""
         self.thread.step = None
-        self._stepping.discard(threading.get_ident())
+        self._stepping.discard(self.thread.identity)
 
     def end_run(self) -> None:
         thread = self.thread
@@ -84,7 +88,7 @@ class Observer:
         elif self._has_stopped or self._engine.is_armed:
             self._sentry.mend()
         thread.first = thread.step = None
-        self._stepping.discard(threading.get_ident())
+        self._stepping.discard(self.thread.identity)
 
     def is_new_graph(self, name: str, what: Hashable, shapes: Shapes = (), is_called: bool = True) -> bool:
         """Call before a compiled run. If the answer is yes, hand its nodes to `add_graph`.
@@ -165,7 +169,7 @@ class Observer:
         if (sketch := self.thread.sketch) and sketch.call:
             self._close_sketches()
         if self.thread.step is not None:
-            self._stepping.add(threading.get_ident())
+            self._stepping.add(self.thread.identity)
         self._wake()
 
     def _wake(self) -> None:

@@ -104,6 +104,7 @@ class Encoder:
             "iteration": activation.iteration,
             "arguments": [[key, self.tensors(each)] for key, each in activation.arguments.items()],
             "aliases": [[key, self.tensors(each), how] for key, (each, how) in activation.aliases.items()],
+            "replica": activation.replica,
         }
 
     def _node_list(self, nodes: Iterable[Node]) -> list[int | None]:
@@ -146,6 +147,7 @@ class Encoder:
             "stack": list(map(self._places, origin.stack)),
             "forward": self._origins(origin.forward),
             "gradients": [[slot, list(map(self._leaf, found))] for slot, found in origin.gradients.items()],
+            "replica": origin.replica,
         }
 
     def _span(self, span: Span) -> list[int]:
@@ -157,7 +159,8 @@ class Encoder:
         return [self._span(place.span), place.function, role, moment, self._items(place.item)]
 
     def _invocation(self, invocation: Invocation) -> Json:
-        return {"scope": self._span(invocation.scope), "locals": sorted(invocation.local_names)}
+        scope = self._span(invocation.scope)
+        return {"scope": scope, "locals": sorted(invocation.local_names), "replica": invocation.replica}
 
     def _moment(self, moment: Moment) -> Json:
         return {
