@@ -12,6 +12,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.graph.node import Callee, Edge, Node, Origin
 from tensordbg.runtimes.tensorflow import kernels, ops, records
 from tensordbg.runtimes.tensorflow.checking import lookups
+from tensordbg.runtimes.tensorflow.distribute import collectives
 from tensordbg.runtimes.tensorflow.ordering import in_order
 from tensordbg.tensors.view import Spec
 
@@ -39,6 +40,8 @@ class Step:
     loops: tuple[str, ...] = ()
     # It does not run: all that is needed of it is fed.
     is_fed: bool = False
+    # Of a collective op: those on the other devices, whose inputs follow its own.
+    peers: list["Step"] = field(default_factory=list)
 
     @functools.cached_property
     def definition(self) -> Any:
@@ -162,7 +165,8 @@ class Reader:
         controls = [control.name for control in op.control_inputs]
         dtypes = [tensor.dtype for tensor in op.outputs]
         step = Step(op.name, op.type, node, inputs, controls, dtypes, op._is_stateful, lambda: op.node_def)
-        return self._complete(step, [f"{name}:{slot}" for name, slot in inputs])
+        step.callees = self._callees(step)
+        return _complete(step, [f"{name}:{slot}" for name, slot in inputs])
 
     def body(self, name: str) -> Body:
         if name not in self._bodies:
@@ -192,7 +196,10 @@ class Reader:
         for step in steps:
             step.inputs = [refs[text] for text in step.definition.input if text[0] != "^"]
             step.controls = [text[1:] for text in step.definition.input if text[0] == "^"]
-            self._complete(step, [f"{shown[source]}:{slot}" for source, slot in step.inputs])
+            step.callees = self._callees(step)
+        collectives.join(steps)
+        for step in steps:
+            _complete(step, [f"{shown[source]}:{slot}" for source, slot in step.inputs])
         returns = [refs[definition.ret[output.name]] for output in definition.signature.output_arg]
         spellings = {ref: text for text, ref in refs.items()}
         return Body(name, definition, record.graph, arguments, in_order(steps), returns, spellings)
@@ -213,16 +220,19 @@ class Reader:
     def _signature(self, op: str) -> Any:
         return ops.definition(op) or self._find_function(op).signature
 
-    def _complete(self, step: Step, input_names: list[str]) -> Step:
-        node = step.node
-        node.input_names = tuple(input_names)
-        node.source = "data" if ops.is_data_source(step.op) else None
-        node.attributes = lambda: _attributes(step.load())
-        step.callees = [self.body(name) for name in callee_names(step.op, lambda: step.definition)]
-        node.lookups = lookups.of_op(step.op)
-        if not (step.is_stateful or step.callees or "PyFunc" in step.op or step.op in ops.MERGES):
-            node.compute = functools.partial(kernels.compute_step, step)
-        return step
+    def _callees(self, step: Step) -> list[Body]:
+        return [self.body(name) for name in callee_names(step.op, lambda: step.definition)]
+
+
+def _complete(step: Step, input_names: list[str]) -> Step:
+    node = step.node
+    node.input_names = tuple(input_names)
+    node.source = "data" if ops.is_data_source(step.op) else None
+    node.attributes = lambda: _attributes(step.load())
+    node.lookups = lookups.of_op(step.op)
+    if not (step.is_stateful or step.callees or "PyFunc" in step.op or step.op in ops.MERGES):
+        node.compute = functools.partial(kernels.compute_step, step)
+    return step
 
 
 def callee_attributes(op: str, definition: Any) -> list[Any]:

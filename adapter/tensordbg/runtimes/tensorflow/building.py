@@ -107,6 +107,7 @@ def _note_failure(engine: Engine, error: ValueError, op_type: str, inputs: Seque
     """An op whose inputs' shapes do not fit fails before there is a node, let alone a run."""
     thread, stack = engine.thread, tuple(engine.origins.capture().stack)
     failed = Origin((engine.new_graph_number(), op_type), op_type, stack, thread.pass_, thread.forward)
+    failed.replica = thread.replica
     given = [
         (records.origin_of(engine, t.op), [*map(ops.spec_of, t.op.outputs)], t.value_index) for t in inputs
     ]

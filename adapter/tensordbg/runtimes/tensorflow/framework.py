@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.client.session import SessionInterface
+from tensorflow.python.distribute.values import DistributedValues
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops as tf_ops
 from tensorflow.python.util import nest
@@ -20,11 +21,12 @@ from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import Execution, Tensor
 from tensordbg.runtimes.tensorflow import ops, records, sessions
 from tensordbg.runtimes.tensorflow.data import preview, stages
+from tensordbg.runtimes.tensorflow.distribute import values as distributed
 from tensordbg.tensors.device import Library
 from tensordbg.tensors.view import Spec, TensorView, view_of_array, write_through
 
 _COMPOSITES = (tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)
-_TENSORS = (tf.Tensor, tf.Variable, *_COMPOSITES)
+_TENSORS = (tf.Tensor, tf.Variable, DistributedValues, *_COMPOSITES)
 _OP_MODULES = ("tensorflow.python.ops.", "tensorflow.python.framework.constant_op")
 _COMPAT_ADVICE = (
     "This script is written for TensorFlow 1. In place of `import tensorflow as tf`, write:\n"
@@ -51,6 +53,8 @@ class TensorFlow(Framework):
 
     def view(self, tensor: Any) -> TensorView:
         with self.inspecting():
+            if isinstance(tensor, DistributedValues):
+                return distributed.view(tensor, self.view)
             if isinstance(tensor, tf.Variable):
                 return self._view_variable(tensor)
             if isinstance(tensor, _COMPOSITES):
@@ -60,20 +64,23 @@ class TensorFlow(Framework):
     def symbol(self, tensor: Any) -> Symbol | Compound | None:
         if isinstance(tensor, tf_ops.SymbolicTensor):
             return records.symbol_of(self._engine, tensor)
-        if not isinstance(tensor, _COMPOSITES):
+        is_distributed = isinstance(tensor, DistributedValues)
+        if not (is_distributed or isinstance(tensor, _COMPOSITES)) or isinstance(tensor, tf.Variable):
             return None
-        parts = tf.nest.flatten(tensor, expand_composites=True)
-        if not all(isinstance(part, tf_ops.SymbolicTensor) for part in parts):
+        kind, pieces = type(tensor), tensor._values if is_distributed else (tensor,)
+        parts = tf.nest.flatten(pieces, expand_composites=True)
+        if not parts or not all(isinstance(part, tf_ops.SymbolicTensor) for part in parts):
             return None
-        structure = tensor._type_spec
+        structure = tf.nest.map_structure(tf.type_spec_from_value, pieces)
 
         def assemble(values: Sequence[object]) -> object:
             with self.inspecting():
                 eager = [tf.convert_to_tensor(value) for value in values]
-                return tf.nest.pack_sequence_as(structure, eager, expand_composites=True)
+                packed = tf.nest.pack_sequence_as(structure, eager, expand_composites=True)
+                return kind(packed) if is_distributed else packed[0]
 
         symbols = tuple(records.symbol_of(self._engine, part) for part in parts)
-        return Compound(symbols[0].name, _composite_spec(tensor), symbols, assemble)
+        return Compound(symbols[0].name, _composite_spec(pieces[0]), symbols, assemble)
 
     def is_model_type(self, kind: type) -> bool:
         return issubclass(kind, tf.Module)
@@ -97,7 +104,7 @@ class TensorFlow(Framework):
     def is_symbolic(self, value: object) -> bool:
         kind = type(value)
         if issubclass(kind, tf.Variable):
-            return _is_graph_variable(value) or self.is_building()
+            return _is_graph_variable(distributed.primary(value)) or self.is_building()
         is_tensor = issubclass(kind, _TENSORS) and self.symbol(value) is not None
         return (is_tensor or issubclass(kind, tf.Operation)) and not records.building.is_for_dataset
 
@@ -106,14 +113,15 @@ class TensorFlow(Framework):
 
     def makes_nodes(self, used: object) -> bool:
         module = getattr(used, "__module__", None) if callable(used) else None
-        return self.is_building() and isinstance(module, str) and module.startswith(_OP_MODULES)
+        is_op = isinstance(module, str) and module.startswith(_OP_MODULES)
+        return self.is_building() and (is_op or used is tf.distribute.Strategy.run)
 
     def runs_graphs(self, value: object) -> bool:
         kind = type(value)
         return issubclass(kind, SessionInterface) or kind.__module__.endswith(".monitored_session")
 
     def variable(self, value: Any) -> object | None:
-        if not isinstance(value, tf.Variable):
+        if not isinstance(value := distributed.primary(value), tf.Variable):
             return None
         if _is_graph_variable(value):
             return records.origin_of(self._engine, value.op).key

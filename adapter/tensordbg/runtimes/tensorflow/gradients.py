@@ -33,7 +33,11 @@ def install(engine: Engine) -> None:
 
 
 def end_step(engine: Engine) -> None:
-    if context.executing_eagerly() and not engine.thread.is_looking:
+    if not context.executing_eagerly() or engine.thread.is_looking:
+        return
+    if team := engine.thread.team:
+        team.ends_run = True
+    else:
         engine.end_eager_run()
 
 
@@ -129,7 +133,7 @@ def _follow_hand_written_steps(engine: Engine) -> None:
             thread.forward = None
         elif context.executing_eagerly() and not thread.is_looking:
             if thread.has_written_weights:
-                engine.end_eager_run()
+                end_step(engine)
             thread.is_mid_run = True
             engine.observer.begin_step("GradientTape")
         return open_tape(tape)

@@ -9,6 +9,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
 from tensordbg.runtimes.tensorflow.checking import pipelines
 from tensordbg.runtimes.tensorflow.data import iterators
+from tensordbg.runtimes.tensorflow.distribute import reductions, threads
 from tensordbg.runtimes.tensorflow.framework import TensorFlow
 from tensordbg.runtimes.tensorflow.health import objectives
 
@@ -28,5 +29,7 @@ def install(engine: Engine) -> None:
         pipelines,
         objectives,
         iterators,
+        threads,
+        reductions,
     ):
         part.install(engine)

@@ -26,7 +26,7 @@ _GRAPH_ONLY = ops.ROUTING | ops.MERGES | {"TensorArrayV3", "StackV2", "VariableV
 
 def can_interpret(body: Body) -> bool:
     return not any(
-        step.op in _GRAPH_ONLY or step.op.startswith(("Collective", "Nccl", "TPU"))
+        step.op in _GRAPH_ONLY or step.op.startswith("TPU") or (ops.is_collective(step.op) and not step.peers)
         for each in body.walk()
         for step in each.steps
     )
@@ -50,7 +50,8 @@ class Interpreter:
         self.log: Log = {}
 
     def run(self, body: Body, values: Sequence[Any]) -> list[Held]:
-        call = Call(body, Activation(body.graph), (), body.is_compiled)
+        activation = Activation(body.graph, replica=self.watch.engine.thread.replica)
+        call = Call(body, activation, (), body.is_compiled)
         arguments = []
         for node, value in zip(body.arguments.values(), values, strict=True):
             tensor = Tensor(f"{node.name}:0", ops.spec_of(value), value)

@@ -150,7 +150,7 @@ def _follow_calls(engine: Engine) -> None:
         finally:
             calls.depth, thread.is_mid_run = 0, thread.is_mid_run and not is_inference
         if is_inference:
-            engine.end_eager_run()
+            gradients.end_step(engine)
         return result
 
 

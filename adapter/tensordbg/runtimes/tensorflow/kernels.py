@@ -49,11 +49,13 @@ def computation(
 
 
 def compute_step(step: "Step", values: Sequence[Any]) -> list[Any]:
-    signature = ops.definition(step.op)
-    types = [
-        dtype.base_dtype for _, _, dtype in ops.argument_types(signature.input_arg, step.definition.attr)
-    ]
+    types = [dtype.base_dtype for each in (step, *step.peers) for dtype in _input_types(each)]
     return Kernel(step).run(list(map(_as_tensor, values, types)))
+
+
+def _input_types(step: "Step") -> list[Any]:
+    arguments = ops.definition(step.op).input_arg
+    return [dtype for _, _, dtype in ops.argument_types(arguments, step.definition.attr)]
 
 
 def _as_tensor(value: Any, dtype: Any) -> Any:
@@ -73,22 +75,32 @@ def define(definition: Any, owner: object) -> str:
 
 
 def lone_function(step: "Step") -> Any:
-    """The definition of a function that holds only this node."""
+    """The definition of a function that holds only this node, and any peers that it waits for."""
     definition, signature = function_pb2.FunctionDef(), ops.definition(step.op)
-    definition.signature.name, definition.signature.is_stateful = step.op, step.is_stateful
-    node = definition.node_def.add(name="node", op=step.op, device=step.definition.device)
-    for name, value in step.definition.attr.items():
-        if not name.startswith("_"):
-            node.attr[name].CopyFrom(value)
-    for number, (_, _, dtype) in enumerate(ops.argument_types(signature.input_arg, node.attr)):
-        definition.signature.input_arg.add(name=f"in{number}", type=dtype.as_datatype_enum)
-        node.input.append(f"in{number}")
+    definition.signature.name, definition.signature.is_stateful = (
+        step.op,
+        step.is_stateful or bool(step.peers),
+    )
+    node = _add_node(definition, step, "node")
+    for number, peer in enumerate(step.peers):
+        _add_node(definition, peer, f"peer{number}")
     for number, (name, index, dtype) in enumerate(ops.argument_types(signature.output_arg, node.attr)):
         definition.signature.output_arg.add(name=f"out{number}", type=dtype.as_datatype_enum)
         definition.ret[f"out{number}"] = f"node:{name}:{index}"
-    definition.signature.control_output.append("node")
-    definition.control_ret["node"] = "node"
     return definition
+
+
+def _add_node(definition: Any, step: "Step", name: str) -> Any:
+    node = definition.node_def.add(name=name, op=step.op, device=step.definition.device)
+    for attribute, value in step.definition.attr.items():
+        if not attribute.startswith("_"):
+            node.attr[attribute].CopyFrom(value)
+    arguments = definition.signature.input_arg
+    for dtype in _input_types(step):
+        node.input.append(arguments.add(name=f"in{len(arguments)}", type=dtype.as_datatype_enum).name)
+    definition.signature.control_output.append(name)
+    definition.control_ret[name] = name
+    return node
 
 
 class Kernel:
@@ -103,15 +115,17 @@ class Kernel:
         if step.op == "Const" and not ops.is_opaque(step.dtypes[0]):
             if self._constant is None:
                 array = tensor_util.MakeNdarray(step.definition.attr["value"].tensor)
-                self._constant = constant_op.constant(array, step.dtypes[0])
+                with context.device(step.definition.device or context.context().device_name):
+                    self._constant = constant_op.constant(array, step.dtypes[0])
             return [self._constant]
         if step.op == "NoOp":
             return []
         # A variable is known by its handle, so that must stay the same tensor.
-        if step.op in ("Identity", "IdentityN"):
+        is_moved = step.op == "Identity" and step.definition.device and not ops.is_opaque(step.dtypes[0])
+        if step.op in ("Identity", "IdentityN") and not is_moved:
             return list(inputs)
         # Eagerly, it would call Python on this thread, where the function's caller has paused all tapes.
-        if self._attributes is None or step.op == "EagerPyFunc":
+        if self._attributes is None or step.op == "EagerPyFunc" or step.peers:
             return self.run_as_function(inputs, compiled=False)
         return execute(step.op, inputs, len(step.dtypes), self._attributes, step.definition.device)
 

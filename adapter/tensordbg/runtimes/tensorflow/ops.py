@@ -47,6 +47,10 @@ def is_data_source(op: str) -> bool:
     return _DATA_SOURCES.match(op) is not None
 
 
+def is_collective(op: str) -> bool:
+    return op.startswith(("Collective", "Nccl"))
+
+
 def reads_variable(op: str) -> bool:
     return op in _READS
 

@@ -100,6 +100,9 @@ class Taps:
 
     def tap_function(self, body: Body, scope: Scope | None = None, begins: Scope | None = None) -> str:
         """Defines a tapped copy, and returns its name."""
+        steps = (step for each in body.walk() for step in each.steps)
+        if len({step.definition.device for step in steps if step.peers or ops.is_collective(step.op)}) > 1:
+            raise Unobservable("its collective ops wait for each other, and cannot be run one by one")
         own = scope or Scope(body.graph, variables={name: node.key for name, node in body.arguments.items()})
         spelling, definition = _FunctionSpelling(body), copy_of(body.definition)
         types = [dtypes.as_dtype(argument.type) for argument in definition.signature.input_arg]

@@ -12,6 +12,7 @@ from tensorflow.python.framework import dtypes, errors
 from tensordbg.checks.harm import GRADIENT, Harm
 from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.replicas import as_replica
 from tensordbg.engine.retention import can_copy, size_of
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Program
@@ -102,7 +103,8 @@ class Inspector:
         given = self._given(inputs, old)
         has_old = old is not None or not self._written
         after = {s.position[1]: s.value for s in slots if isinstance(s.position, tuple)}
-        repeat = functools.partial(self._replay, number, inputs, after, log(), has_old)
+        replica = self._engine.thread.replica
+        repeat = functools.partial(self._replay, number, replica, inputs, after, log(), has_old)
         call = Call(
             self._title, number, self, repeat, functools.partial(setattr, self, "is_watched_closely", True)
         )
@@ -136,6 +138,7 @@ class Inspector:
     def _replay(
         self,
         number: int,
+        replica: int | None,
         inputs: Sequence[Any],
         after: dict[int, Any],
         log: Log,
@@ -144,7 +147,8 @@ class Inspector:
     ) -> dict[Hashable, Tensor]:
         if not has_old:
             raise Unreproduced(_NOT_KEPT)
-        return replay.replay(self._engine, self._body, self._program(), number, inputs, records, after, log)
+        with as_replica(engine := self._engine, replica):
+            return replay.replay(engine, self._body, self._program(), number, inputs, records, after, log)
 
     def _identity(self, inputs: Sequence[Any]) -> list[int]:
         return list(map(_ID, map(inputs.__getitem__, self._written)))

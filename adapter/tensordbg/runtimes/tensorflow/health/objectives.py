@@ -18,6 +18,7 @@ from tensordbg.graph.node import Node
 from tensordbg.graph.run import Run, Tensor
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import ops, records
+from tensordbg.runtimes.tensorflow.distribute.values import primary
 
 # On a loss that a scaler has multiplied: the one that it was given.
 UNSCALED = "_tensordbg_unscaled"
@@ -86,6 +87,11 @@ class _Noter:
         self._health.on_run_end.append(self._end_run)
 
     def note(self, target: Any, sources: Any, gradients: Any) -> None:
+        if self._engine.thread.replica:
+            self._health.cannot_measure(
+                "The loss and the gradients are those of replica 0, before the all-reduce."
+            )
+            return
         losses = tf.nest.flatten(target)
         pairs = zip(tf.nest.flatten(sources), tf.nest.flatten(gradients), strict=False)
         trained = [(each, slope) for each, slope in pairs if _variable_of(each) is not None]
@@ -149,7 +155,8 @@ class _Noter:
 
 def _variable_of(source: Any) -> Any:
     """A variable, or the name of its node in a session's graph. None for any other tensor."""
-    source = getattr(source, "_value", source) if hasattr(source, "path") else source
+    source = primary(source)
+    source = primary(getattr(source, "_value", source)) if hasattr(source, "path") else source
     if isinstance(source, tf.Variable):
         holder = getattr(source, "_handle", None)
         source = holder if isinstance(holder, tf_ops.SymbolicTensor) else getattr(source, "_variable", source)

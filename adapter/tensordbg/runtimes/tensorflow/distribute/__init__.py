@@ -1,0 +1,1 @@
+"""`tf.distribute.MirroredStrategy`: its threads, its collective ops and its values."""
