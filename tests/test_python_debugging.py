@@ -128,3 +128,28 @@ def test_the_script_ends_with_the_session(debug, write, ending):
         d.process.stdin.close()
     assert d.process.wait(60) == 0
     assert not psutil.wait_procs([script], timeout=10)[1] or script.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_thread_is_not_taken_for_one_that_has_ended(debug, write):
+    script = write("""
+        import threading
+
+        class Handle:
+            def __del__(self):
+                threading.current_thread()
+
+        def work(number):
+            own.handle = Handle()
+            print(number)  # @work
+
+        own = threading.local()
+        for number in range(4):
+            thread = threading.Thread(target=work, args=[number], name=f"worker {number}")
+            thread.start()
+            thread.join()
+    """)
+    d = debug(script, "work")
+    for number, _ in enumerate(d.stops()):
+        names = {each["id"]: each["name"] for each in d.request("threads")["threads"]}
+        assert (names.get(d.stopped["threadId"]), d.text("number")) == (f"worker {number}", str(number))
+    assert d.stdout.split() == list("0123")

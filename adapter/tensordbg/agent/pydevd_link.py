@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from types import FrameType
 from typing import Any, Literal, Protocol, TypeVar
 
 import pydevd
+from _pydev_bundle import pydev_monkey
 from _pydevd_bundle import pydevd_api, pydevd_constants, pydevd_extension_utils, pydevd_resolver, pydevd_xml
 from _pydevd_bundle import pydevd_comm_constants as codes
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
@@ -80,6 +82,7 @@ class Pydevd:
         db.clear_dont_trace_start_end_patterns_caches()
         find_inbox = db.get_internal_queue_and_event
         db.get_internal_queue_and_event = lambda thread: ((found := find_inbox(thread))[0], _Bell(*found))
+        _forget_ended_threads()
 
     def is_attached(self) -> bool:
         return not self._db.pydb_disposed
@@ -438,6 +441,23 @@ def _within(context: Callable[[], Any], work: Callable[..., None]) -> Callable[.
             work(*args)
 
     return work_within
+
+
+def _forget_ended_threads() -> None:
+    """A finalizer at a thread's very end can leave a record of it in `threading`, which nothing removes.
+
+    From Python 3.12, pydevd would take the next thread of the same identity for that one.
+    """
+    starter, active = pydev_monkey._NewThreadStartupWithTrace, vars(threading)["_active"]
+    prepare = starter.__init__
+
+    def forget_and_prepare(*args: Any) -> None:
+        for identity, thread in list(active.items()):
+            if isinstance(thread, threading._DummyThread) and identity not in sys._current_frames():
+                active.pop(identity, None)
+        prepare(*args)
+
+    starter.__init__ = forget_and_prepare
 
 
 def _current_thread_id() -> str:
