@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mindspore import context, log
-from mindspore.graph import api, jit_trace
+from mindspore.graph import api
 from mindspore.graph._parse import parser
 
 from tensordbg.engine.engine import Engine
@@ -220,10 +220,6 @@ def _within_run() -> Iterator[None]:
         state.depth -= 2
 
 
-def _leave_unwatched(engine: Engine, mode: str) -> None:
-    engine.checks.cannot_watch(f'Code under jit(capture_mode="{mode}") has no nodes, and is not checked.')
-
-
 def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
     call_jit, compile_jit = api._JitExecutor.__call__, api._JitExecutor.compile
     run_cell, start_parsing, get_mode = (
@@ -260,24 +256,6 @@ def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
     def note_and_parse(self: Any, *args: Any, **kwargs: Any) -> None:
         start_parsing(self, *args, **kwargs)
         compiled.guard.call(compiled.note_parsed, self.fn)
-
-    capture_bytecode, capture_trace = api.PIJitCaptureContext.__call__, api._jit_trace
-
-    @replaces(api.PIJitCaptureContext, "__call__")
-    def say_and_capture(self: Any, fn: Any) -> Any:
-        _leave_unwatched(engine, "bytecode")
-        return capture_bytecode(self, fn)
-
-    @replaces(api, "_jit_trace")
-    def say_and_trace(*args: Any) -> Any:
-        _leave_unwatched(engine, "trace")
-        return capture_trace(*args)
-
-    @replaces(jit_trace, "_get_caller_lines")
-    def get_lines_with_source() -> tuple[list[str], list[int]]:
-        """The original fails on a frame that has no source, as those beneath the script have."""
-        frames = engine.user_frames()
-        return [each.f_code.co_filename for each in frames], [each.f_lineno for each in frames]
 
     @replaces(context, "_get_mode")
     def get_this_threads_mode() -> Any:

@@ -5,7 +5,7 @@ import os
 import mindspore
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.mindspore import compiled, dispatch, gradients, printing, runs
+from tensordbg.runtimes.mindspore import capture_modes, compiled, dispatch, gradients, printing, runs
 from tensordbg.runtimes.mindspore.checking import eager
 from tensordbg.runtimes.mindspore.framework import MindSpore
 from tensordbg.runtimes.mindspore.nodes import Nodes
@@ -20,6 +20,7 @@ def install(engine: Engine) -> None:
     runs.install(engine, calls, inspector, graphs.call)
     gradients.install(engine, nodes, inspector, calls)
     compiled.install(engine, calls, graphs)
+    capture_modes.install(engine)
     eager.follow_host(engine, inspector)
     printing.install(engine)
 
