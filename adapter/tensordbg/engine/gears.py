@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from tensordbg.engine.breakpoints import Breakpoint
 from tensordbg.engine.sources import statement_of
 from tensordbg.graph.node import Node, Program
 from tensordbg.graph.site import Place, Role
+from tensordbg.store.files import canonical
 
 if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
@@ -77,6 +78,15 @@ class Gears:
         self._thread.counted = (run, [(point, hits[key]) for key, point in points.items()])
         for point, count in self._thread.counted[1]:
             point.hits += count
+        return False
+
+    def may_stop_on(self, lines: Container[tuple[str, int]]) -> bool:
+        """For a compiled call of which only the lines are known, by canonical path. Its callers' count too."""
+        running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in self._engine.user_frames()}
+        for point in filter(self.is_awake, self._engine.armed.by_line):
+            line = (canonical(point.path), point.line)
+            if line in lines or (point.is_node_only and line in running):
+                return True
         return False
 
     def watch_after_all(self, run: int) -> None:

@@ -180,14 +180,9 @@ class Compiled:
             # The names of its nodes are known only by running them.
             if not name.names_python_function or name.pattern in self._names:
                 return True
-        running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
-        for point in filter(engine.gears.is_awake, engine.armed.by_line):
-            line = (canonical(point.path), point.line)
-            if (line in self._lines and not state.is_in_optimizer) or (
-                point.is_node_only and line in running
-            ):
-                return True
-        return engine.board.shows_nodes
+        return (
+            engine.gears.may_stop_on(() if state.is_in_optimizer else self._lines) or engine.board.shows_nodes
+        )
 
 
 def is_gradient(title: str) -> bool:
