@@ -145,13 +145,9 @@ class _Calls:
             engine.wants_every_node(engine.last_run + 1)
             or engine.checks.by_node.is_on
             or engine.board.shows_nodes
+            or engine.gears.may_stop_on(function.lines)
         ):
             return True
-        running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
-        for point in filter(engine.gears.is_awake, engine.armed.by_line):
-            line = (canonical(point.path), point.line)
-            if line in function.lines or (point.is_node_only and line in running):
-                return True
         for name in filter(engine.gears.is_awake, engine.armed.by_name):
             # The names of its nodes are known only by running them.
             is_elsewhere = name.wanted.startswith("optimizer/") and not function.has_optimizer
