@@ -1,5 +1,7 @@
 """The records of bad tensors. MindSpore does not say when a tensor dies, so the oldest records go."""
 
+import contextlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +21,9 @@ class AddressLedger(Ledger):
         super().__init__(tensors.spec_of, _copy)
         # Each with the tensor, which keeps its address from being used again. Latest last.
         self.entries: dict[Any, tuple[Any, Tensor]] = {}
+        # The sizes of those that may go, in the same order. A parameter's record stays.
+        self._passing: OrderedDict[Any, int] = OrderedDict()
+        self._size = 0
 
     def hold(self, value: Any) -> object:
         return _copy(value)
@@ -28,6 +33,8 @@ class AddressLedger(Ledger):
         if key not in self.entries:
             return None
         _, known = self.entries[key] = self.entries.pop(key)
+        if key in self._passing:
+            self._passing.move_to_end(key)
         is_same = known.value is None or _array(known.value).tobytes() == _array(value).tobytes()
         return known if is_same else None
 
@@ -41,12 +48,25 @@ class AddressLedger(Ledger):
             )
 
     def put(self, value: Any, tensor: Tensor) -> None:
-        self.entries.pop(key := tensors.identity(value), None)
+        self.drop(key := tensors.identity(value))
         self.entries[key] = (value, tensor)
-        passing = [key for key, (live, _) in self.entries.items() if not live.param_info]
-        size = sum(size_of(self.entries[key][1].spec) for key in passing)
-        while passing[2:] and (len(passing) > _MOST_ENTRIES or size > _MOST_BYTES):
-            size -= size_of(self.entries.pop(passing.pop(0))[1].spec)
+        if not value.param_info:
+            self._passing[key] = size_of(tensor.spec)
+            self._size += self._passing[key]
+        while len(self._passing) > 2 and (len(self._passing) > _MOST_ENTRIES or self._size > _MOST_BYTES):
+            self.drop(next(iter(self._passing)))
+
+    def drop(self, identity: Any) -> None:
+        self.entries.pop(identity, None)
+        self._size -= self._passing.pop(identity, 0)
+
+    @contextlib.contextmanager
+    def restored_afterwards(self) -> Iterator[None]:
+        before = dict(self.entries), self._passing.copy(), self._size
+        try:
+            yield
+        finally:
+            self.entries, self._passing, self._size = before
 
     def change_all(self, change: Callable[[Tensor], Tensor]) -> None:
         self.entries.update({key: (live, change(known)) for key, (live, known) in self.entries.items()})

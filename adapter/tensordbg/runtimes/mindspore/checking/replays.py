@@ -161,17 +161,18 @@ class Replay:
         if self.title in ONLY_COMPILED:
             raise Unreproduced(f"MindSpore runs {ONLY_COMPILED[self.title]} only compiled")
         ledger, memories = self.inspector.ledger, list(map(tensors.elements, self.graph.parameters))
-        entries, now = dict(ledger.entries), [each.copy() for each in memories]
+        now = [each.copy() for each in memories]
         try:
-            for parameter in self.graph.parameters:
-                # Its record is of what the call has left there.
-                ledger.entries.pop(tensors.identity(parameter), None)
-            for parameter, old in zip(self.graph.inputs, self.before, strict=True):
-                np.copyto(tensors.elements(parameter), old)
-            with _repeating():
-                state.cells = cells
-                made = work()
-            return {position: known for position, each in made.items() if (known := ledger.find(each))}
+            with ledger.restored_afterwards():
+                for parameter in self.graph.parameters:
+                    # Its record is of what the call has left there.
+                    ledger.drop(tensors.identity(parameter))
+                for parameter, old in zip(self.graph.inputs, self.before, strict=True):
+                    np.copyto(tensors.elements(parameter), old)
+                with _repeating():
+                    state.cells = cells
+                    made = work()
+                return {position: known for position, each in made.items() if (known := ledger.find(each))}
         except Exception as error:
             raise Unreproduced(
                 f"running its Python raised {type(error).__name__}: {str(error).splitlines()[0]}"
@@ -179,8 +180,6 @@ class Replay:
         finally:
             for parameter, kept in zip(self.graph.parameters, now, strict=True):
                 np.copyto(tensors.elements(parameter), kept)
-            ledger.entries.clear()
-            ledger.entries.update(entries)
 
 
 def _is_bad_alike(a: Any, b: Any) -> bool:
