@@ -18,13 +18,14 @@ from mindspore.graph._parse import parser
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
-from tensordbg.runtimes.mindspore import tensors
+from tensordbg.runtimes.mindspore import compile_errors, tensors
 from tensordbg.runtimes.mindspore.checking import replays
 from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.graphs import Graph
 from tensordbg.runtimes.mindspore.links import links
 from tensordbg.runtimes.mindspore.runs import Runs
 from tensordbg.runtimes.mindspore.state import is_seen, state
+from tensordbg.runtimes.mindspore.uncompiled import as_python
 from tensordbg.runtimes.patching import replaces
 from tensordbg.store.files import canonical
 
@@ -88,7 +89,7 @@ class Compiled:
         engine = self._engine
         if engine.needs_eager_nodes and not state.is_in_optimizer:
             engine.observer.begin_step(title, "node by node")
-        with engine.in_graph(), replays.as_python():
+        with engine.in_graph(), as_python():
             result = python(*args, **kwargs)
             if (watch := engine.thread.eager) and (step := engine.thread.step) and step.motion == "out":
                 engine.end_step(watch)
@@ -136,12 +137,12 @@ class Compiled:
         engine = self._engine
         if engine.thread.eager and not state.is_in_optimizer:
             engine.drop_eager_run()
-        with contextlib.ExitStack() as stack, tensors.unseen(), replays.as_python(False):
+        with contextlib.ExitStack() as stack, tensors.unseen(), as_python(False):
             call = self._thread.call = _Call(function, title, stack)
             try:
                 result = native(*args, **kwargs)
             except Exception as error:
-                replays.offer(error, python if self._thread.call else None)
+                compile_errors.offer(error, python if self._thread.call else None)
                 raise
             finally:
                 self._thread.call = None

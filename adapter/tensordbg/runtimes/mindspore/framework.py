@@ -15,8 +15,7 @@ from tensordbg.engine.failures import Failure
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.engine.ports import Framework, Model, Preview, Stage
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.mindspore import datasets, nodes, tensors
-from tensordbg.runtimes.mindspore.checking import replays
+from tensordbg.runtimes.mindspore import compile_errors, datasets, nodes, tensors
 from tensordbg.runtimes.mindspore.memory import Memory
 from tensordbg.runtimes.mindspore.state import state
 from tensordbg.tensors.view import TensorView
@@ -114,4 +113,4 @@ class MindSpore(Framework):
 
     def post_mortem(self, error: BaseException) -> Failure | None:
         with self._engine.looking():
-            return replays.post_mortem(error)
+            return compile_errors.post_mortem(error)

@@ -1,70 +1,25 @@
 """A compiled call is one record. When blame reaches it, its Python runs from the parameters as they were."""
 
-import builtins
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import mindspore
 import numpy as np
-from mindspore.graph import api
 
 from tensordbg.checks.harm import LOSS, WEIGHTS
 from tensordbg.engine.checking.scribe import Op
 from tensordbg.engine.checking.trail import Call, Slot
-from tensordbg.engine.failures import Attachment, Failure, failure_of
 from tensordbg.graph.run import Tensor, Unreproduced
 from tensordbg.runtimes.mindspore import tensors
 from tensordbg.runtimes.mindspore.checking.eager import Inspector, bad_among, returned_by, slot
 from tensordbg.runtimes.mindspore.graphs import Graph
 from tensordbg.runtimes.mindspore.state import state
+from tensordbg.runtimes.mindspore.uncompiled import repeating
 
-_ATTRIBUTE = "_tensordbg_python"
 # By the name of the function that each gives, whose Python only calls it again.
 ONLY_COMPILED = {"after_vmap": "vmap", "after_taylor_grad": "jet", "_wrap_container": "jvp"}
-
-
-@contextlib.contextmanager
-def as_python(is_on: bool = True) -> Iterator[None]:
-    outer, state.is_in_graph = state.is_in_graph, is_on
-    try:
-        yield
-    finally:
-        state.is_in_graph = outer
-
-
-@contextlib.contextmanager
-def _repeating() -> Iterator[None]:
-    """It prints nothing, leaves the generator as it was, and is part of no run or gradient."""
-    outer, random, executor, show = (
-        dict(vars(state)),
-        mindspore.get_rng_state(),
-        api._pynative_executor,
-        builtins.print,
-    )
-    had_gradients, could_have = executor.grad_flag(), executor.enable_grad()
-    vars(state).update(
-        is_replaying=True,
-        is_in_graph=True,
-        is_unseen=False,
-        is_in_backward=False,
-        is_in_optimizer=False,
-        depth=1,
-    )
-    builtins.print = lambda *args, **kwargs: None if state.is_replaying else show(*args, **kwargs)
-    executor.set_enable_grad(not had_gradients)
-    try:
-        yield
-    finally:
-        executor.set_enable_grad(could_have)
-        executor.set_grad_flag(had_gradients)
-        builtins.print = show
-        vars(state).clear()
-        vars(state).update(outer)
-        with tensors.unseen():
-            mindspore.set_rng_state(random)
 
 
 @dataclass(eq=False)
@@ -169,7 +124,7 @@ class Replay:
                     ledger.drop(tensors.identity(parameter))
                 for parameter, old in zip(self.graph.inputs, self.before, strict=True):
                     np.copyto(tensors.elements(parameter), old)
-                with _repeating():
+                with repeating():
                     state.cells = cells
                     made = work()
                 return {position: known for position, each in made.items() if (known := ledger.find(each))}
@@ -184,25 +139,3 @@ class Replay:
 
 def _is_bad_alike(a: Any, b: Any) -> bool:
     return bool(np.array_equal(np.isfinite(tensors.elements(a)), np.isfinite(tensors.elements(b))))
-
-
-@dataclass(eq=False)
-class _Uncompiled(Attachment):
-    python: Callable[[], Any]
-
-
-def offer(error: BaseException, python: Callable[[], Any] | None) -> None:
-    """For an error in compiling. Nothing has run, so the function's Python can show the op that fails."""
-    if python:
-        vars(error).setdefault(_ATTRIBUTE, _Uncompiled(python))
-
-
-def post_mortem(error: BaseException) -> Failure | None:
-    if not (offered := vars(error).get(_ATTRIBUTE)):
-        return None
-    try:
-        with _repeating():
-            offered.python()
-    except Exception as again:
-        return failure_of(again)
-    return None
