@@ -81,7 +81,7 @@ class Gears:
         return False
 
     def may_stop_on(self, lines: Container[tuple[str, int]]) -> bool:
-        """For a compiled call of which only the lines are known, by canonical path. Its callers' count too."""
+        """For a compiled call of which only the lines are known, by canonical path, or on its callers."""
         running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in self._engine.user_frames()}
         for point in filter(self.is_awake, self._engine.armed.by_line):
             line = (canonical(point.path), point.line)
