@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,15 @@ from tensordbg.runtimes.tensorflow.taps import Taps
 # Taken before `sessions` replaces it.
 run_unseen: Callable[..., Any] = BaseSession._call_tf_sessionrun
 # A tap may be holding the session's only thread.
-INLINE = config_pb2.RunOptions(inter_op_thread_pool=-1)
+INLINE = config_pb2.RunOptions(inter_op_thread_pool=-1).SerializeToString()
 # The user may stay at a stop for longer than the session's own time limit.
 _PATIENT = config_pb2.RunOptions(timeout_in_ms=30 * 24 * 3600 * 1000)
+
+
+def fetch_unseen(session: Any, outputs: Sequence[Any], feeds: Mapping[Any, Any] | None = None) -> Any:
+    """On the calling thread, so it works at a stop too."""
+    with c_api_util.tf_buffer(INLINE) as options:
+        return run_unseen(session, options, feeds or {}, outputs, [], None)
 
 
 class SessionCopy:
@@ -41,7 +47,7 @@ class SessionCopy:
             each for step in steps for callee in step.callees for body in callee.walk() for each in body.steps
         )
         calls_python = any("PyFunc" in step.op for step in (*steps, *inside))
-        self._options = _PATIENT.SerializeToString() + (b"" if calls_python else INLINE.SerializeToString())
+        self._options = _PATIENT.SerializeToString() + (b"" if calls_python else INLINE)
         self.taps = Taps(engine, self._define)
         self._graph_number = records.graph_record(engine, graph).number
         nodes, last, texts = self._build(steps, fetches)
@@ -132,8 +138,7 @@ class SessionCopy:
         def draw(*values: Any) -> Any:
             given = dict(zip(step.inputs, values, strict=True))
             feeds = {self._original(ref): np.asarray(value) for ref, value in given.items()}
-            with c_api_util.tf_buffer(INLINE.SerializeToString()) as options:
-                return run_unseen(self._session, options, feeds, outputs, [], None)
+            return fetch_unseen(self._session, outputs, feeds)
 
         return self.taps.callback(self.node(step.name), inputs, types, step.dtypes, draw)
 

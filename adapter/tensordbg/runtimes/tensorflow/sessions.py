@@ -21,7 +21,7 @@ from tensordbg.runtimes.tensorflow import replay
 from tensordbg.runtimes.tensorflow.checking.sessions import Inspector
 from tensordbg.runtimes.tensorflow.data import iterators
 from tensordbg.runtimes.tensorflow.health.replays import GraphStep
-from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
+from tensordbg.runtimes.tensorflow.session_copy import INLINE, fetch_unseen, run_unseen
 from tensordbg.runtimes.tensorflow.session_plan import SessionPlan, details, ref_of
 from tensordbg.runtimes.tensorflow.whole_graph import WholeGraph
 
@@ -47,8 +47,7 @@ def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
     fetch = variable._as_graph_element()._as_tf_output()
     try:
         session._extend_graph()
-        with c_api_util.tf_buffer(INLINE.SerializeToString()) as options:
-            return np.array(run_unseen(session, options, {}, [fetch], [], None)[0])
+        return np.array(fetch_unseen(session, [fetch])[0])
     except (errors.FailedPreconditionError, errors.NotFoundError):
         return "variable, not initialized"
 
@@ -155,7 +154,7 @@ def install(engine: Engine) -> None:
     ) -> Any:
         if thread.is_looking:
             given = c_api.TF_GetBuffer(options) if options else b""
-            with c_api_util.tf_buffer(given + INLINE.SerializeToString()) as inline:
+            with c_api_util.tf_buffer(given + INLINE) as inline:
                 return run_unseen(session, inline, feed_dict, fetch_list, target_list, run_metadata)
         number = engine.start_run(True, functools.partial(_describe, feed_dict, fetch_list, target_list))
         # Without a loop or a function of ours, either of which pydevd would trace.

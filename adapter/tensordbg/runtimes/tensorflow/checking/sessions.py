@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from tensorflow.python.framework import c_api_util, errors
+from tensorflow.python.framework import errors
 
 from tensordbg.checks.harm import Harm
 from tensordbg.engine.checking import replays
@@ -18,7 +18,7 @@ from tensordbg.runtimes.tensorflow import ops
 from tensordbg.runtimes.tensorflow.bodies import Step, closure, sources
 from tensordbg.runtimes.tensorflow.checking import effects, probes, variables
 from tensordbg.runtimes.tensorflow.checking.session_replay import ReplayCopy, link_calls
-from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
+from tensordbg.runtimes.tensorflow.session_copy import fetch_unseen
 from tensordbg.runtimes.tensorflow.session_plan import SessionPlan
 from tensordbg.tensors.statistics import has_nonfinite, may_be_nonfinite
 
@@ -115,10 +115,7 @@ class Inspector:
         if not self._written:
             return []
         try:
-            with c_api_util.tf_buffer(_INLINE) as options:
-                values: list[Any] = list(
-                    map(np.asarray, run_unseen(session, options, {}, self._readers, [], None))
-                )
+            values: list[Any] = list(map(np.asarray, fetch_unseen(session, self._readers)))
         except (errors.FailedPreconditionError, errors.NotFoundError):
             values = [None] * len(self._written)
         known = _variables[session]
@@ -129,12 +126,7 @@ class Inspector:
     def read(self, session: Any, variable: str) -> Any:
         """None if no node reads it."""
         reader = _reader_of(self._plan.graph.get_operation_by_name(variable))
-        with c_api_util.tf_buffer(_INLINE) as options:
-            return (
-                None
-                if reader is None
-                else np.array(run_unseen(session, options, {}, [reader._as_tf_output()], [], None)[0])
-            )
+        return None if reader is None else np.array(fetch_unseen(session, [reader._as_tf_output()])[0])
 
     def written_values(self, session: Any) -> list[Any]:
         return [self.read(session, step.name) for step in self._written]
@@ -202,9 +194,6 @@ class Inspector:
         found = variables.follow(run, before, after, functools.partial(_variable_read, plan))
         fetched = ((run.latest.get(keys[name]), slot) for name, slot in self._plan.fetches)
         return found | {n: made.outputs[slot] for n, (made, slot) in enumerate(fetched) if made}
-
-
-_INLINE = INLINE.SerializeToString()
 
 
 def _is_bad(value: Any) -> bool:

@@ -17,7 +17,7 @@ from tensordbg.engine.ports import NoPreview, Preview
 from tensordbg.runtimes.tensorflow import hidden_nodes, ops, sessions
 from tensordbg.runtimes.tensorflow.bodies import closure
 from tensordbg.runtimes.tensorflow.data import isolation, iterators, stages
-from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
+from tensordbg.runtimes.tensorflow.session_copy import fetch_unseen
 
 v1, raw = tf.compat.v1, tf.raw_ops
 _POLLING_SECONDS = 0.05
@@ -134,10 +134,7 @@ def _position(handle: Any, session: Any) -> bytes | None:
         handle._tensordbg_position = c_api_util.tf_output(operation, 0)
     session._extend_graph()
     try:
-        with c_api_util.tf_buffer(INLINE.SerializeToString()) as options:
-            return bytes(
-                np.asarray(run_unseen(session, options, {}, [handle._tensordbg_position], [], None)[0]).item()
-            )
+        return bytes(np.asarray(fetch_unseen(session, [handle._tensordbg_position])[0]).item())
     except tf.errors.FailedPreconditionError:
         return None
 
