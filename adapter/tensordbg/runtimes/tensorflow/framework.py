@@ -19,7 +19,7 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.ports import Compound, Framework, Kernels, Model, Preview, Stage
 from tensordbg.graph.node import Symbol
 from tensordbg.graph.run import Execution, Tensor
-from tensordbg.runtimes.tensorflow import ops, records, sessions
+from tensordbg.runtimes.tensorflow import open_sessions, ops, records
 from tensordbg.runtimes.tensorflow.data import preview, stages
 from tensordbg.runtimes.tensorflow.distribute import values as distributed
 from tensordbg.tensors.device import Library
@@ -168,7 +168,7 @@ class TensorFlow(Framework):
         spec = ops.spec_from(variable.dtype, variable.shape)
         if not _is_graph_variable(variable):
             return _view_dense(tf.convert_to_tensor(variable))
-        value = sessions.read_variable(variable)
+        value = open_sessions.read_variable(variable)
         return TensorView(spec, note=value) if isinstance(value, str) else view_of_array(value, spec.dtype)
 
 

@@ -6,7 +6,15 @@ import tensorflow as tf
 from tensorflow.python.util import traceback_utils
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
+from tensordbg.runtimes.tensorflow import (
+    autograph,
+    building,
+    eager,
+    functions,
+    gradients,
+    open_sessions,
+    sessions,
+)
 from tensordbg.runtimes.tensorflow.checking import pipelines
 from tensordbg.runtimes.tensorflow.data import iterators
 from tensordbg.runtimes.tensorflow.distribute import reductions, threads
@@ -23,6 +31,7 @@ def install(engine: Engine) -> None:
         building,
         autograph,
         gradients,
+        open_sessions,
         sessions,
         functions,
         eager,

@@ -2,58 +2,31 @@
 
 import functools
 import operator
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client.session import BaseSession
 from tensorflow.python.framework import c_api_util, errors
-from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import failure_of
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.watch import Watch
 from tensordbg.runtimes.patching import replaces
-from tensordbg.runtimes.tensorflow import replay
+from tensordbg.runtimes.tensorflow import open_sessions, replay
 from tensordbg.runtimes.tensorflow.checking.sessions import Inspector
 from tensordbg.runtimes.tensorflow.data import iterators
 from tensordbg.runtimes.tensorflow.health.replays import GraphStep
-from tensordbg.runtimes.tensorflow.session_copy import INLINE, fetch_unseen, run_unseen
+from tensordbg.runtimes.tensorflow.session_copy import INLINE, run_unseen
 from tensordbg.runtimes.tensorflow.session_plan import SessionPlan, details, ref_of
 from tensordbg.runtimes.tensorflow.whole_graph import WholeGraph
 
-_sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
-# Those that are in a stepped run.
-_stepping: list[Any] = []
 _OPERATION, _SHAPE = operator.attrgetter("oper"), operator.attrgetter("shape")
 
 
-def session_of(graph: Any) -> Any:
-    """The one that the user means, or why there is none."""
-    open_sessions = [s for s in _sessions if s.graph is graph and not s._closed]
-    preferred = [s for s in (*_stepping[::-1], tf_ops.get_default_session()) if s in open_sessions]
-    if not preferred and len(open_sessions) != 1:
-        return "in several sessions" if open_sessions else "in no session yet"
-    return (preferred or open_sessions)[0]
-
-
-def read_variable(variable: Any) -> "np.ndarray[Any, Any] | str":
-    """A graph variable's present value, or why there is none."""
-    if isinstance(session := session_of(variable.graph), str):
-        return f"variable, {session}"
-    fetch = variable._as_graph_element()._as_tf_output()
-    try:
-        session._extend_graph()
-        return np.array(fetch_unseen(session, [fetch])[0])
-    except (errors.FailedPreconditionError, errors.NotFoundError):
-        return "variable, not initialized"
-
-
 def install(engine: Engine) -> None:
-    create, guard, thread = BaseSession.__init__, engine.guard("stepping through Session.run"), engine.thread
+    guard, thread = engine.guard("stepping through Session.run"), engine.thread
     observer, checks, health = engine.observer, engine.checks, engine.health
 
     def plan_of(session: Any, feeds: Any, fetches: Any, targets: Any) -> SessionPlan:
@@ -102,11 +75,8 @@ def install(engine: Engine) -> None:
     def run_copy(
         session: Any, watch: Watch, run: Callable[..., Any], check: Any, options: Any, metadata: Any
     ) -> Any:
-        _stepping.append(session)
-        try:
+        with open_sessions.stepping(session):
             results = run(options, metadata)
-        finally:
-            _stepping.remove(session)
         check(results, watch)
         engine.end_run(watch)
         return results
@@ -199,11 +169,6 @@ def install(engine: Engine) -> None:
         except errors.OpError as error:
             guard.call(explain, error, session, number, feed_dict, fetch_list, target_list)
             raise
-
-    @replaces(BaseSession, "__init__")
-    def create_and_note(session: Any, *args: Any, **kwargs: Any) -> None:
-        create(session, *args, **kwargs)
-        _sessions.add(session)
 
     _say_if_armed(engine, "partial_run_setup", "Session.partial_run")
     _say_if_armed(engine, "_make_callable_from_options", "a function of the Keras 2 backend in graph mode")

@@ -14,7 +14,7 @@ from tensorflow.python.framework import ops as tf_ops
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.ports import NoPreview, Preview
-from tensordbg.runtimes.tensorflow import hidden_nodes, ops, sessions
+from tensordbg.runtimes.tensorflow import hidden_nodes, open_sessions, ops
 from tensordbg.runtimes.tensorflow.bodies import closure
 from tensordbg.runtimes.tensorflow.data import isolation, iterators, stages
 from tensordbg.runtimes.tensorflow.session_copy import fetch_unseen
@@ -41,7 +41,7 @@ def read(engine: Engine, source: Any, count: int) -> Preview:
     is_symbolic = isinstance(tensor, tf_ops.SymbolicTensor)
     if is_symbolic and tensor.graph.building_function:
         raise NoPreview("It is being traced into a function. Preview it outside of that.")
-    session = sessions.session_of(tensor.graph) if is_symbolic else None
+    session = open_sessions.session_of(tensor.graph) if is_symbolic else None
     dataset = source if iterator is None else iterators.dataset_of(iterator, session)
     if dataset is None:
         raise NoPreview("It is not known which dataset this iterator reads. Preview that dataset.")
