@@ -15,8 +15,9 @@ from tensorflow.python.framework import dtypes
 from tensordbg.engine.retention import size_of
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.run import Activation, Tensor
-from tensordbg.runtimes.tensorflow import ops, taps
+from tensordbg.runtimes.tensorflow import ops
 from tensordbg.runtimes.tensorflow.bodies import Ref, Step
+from tensordbg.runtimes.tensorflow.executor_values import is_read, is_readable, show_as_variable, tensor_of
 from tensordbg.runtimes.tensorflow.session_copy import SessionCopy, run_unseen
 from tensordbg.runtimes.tensorflow.tap_runs import Scope
 from tensordbg.tensors.view import Spec
@@ -76,7 +77,7 @@ class KeepingCopy(SessionCopy):
                 aliases[ref] = {scope.variable(ref)} if dtype._is_ref_dtype else shared
                 if ref in self._fed:
                     source = ref
-                elif taps.is_read(step, dtype) and self.is_available(ref):
+                elif is_read(step, dtype) and self.is_available(ref):
                     source, text = len(texts), self.tensor(ref)
                     if aliases[ref]:
                         nodes.append(self._reader(f"{step.name}/tensordbg_{slot}", "DeepCopy", text, dtype))
@@ -85,7 +86,7 @@ class KeepingCopy(SessionCopy):
                             copies.setdefault(variable, []).append(nodes[-1].name)
                     texts.append(text)
                 outputs.append(_Output(f"{step.node.name}:{slot}", spec, source))
-            if written and not step.dtypes and taps.is_readable(dtype := dtypes.as_dtype(step.variable_type)):
+            if written and not step.dtypes and is_readable(dtype := dtypes.as_dtype(step.variable_type)):
                 # A write has no output, so the variable's new value is shown as one.
                 read = self._reader(
                     f"{step.name}/tensordbg_0", "ReadVariableOp", self.tensor(step.inputs[0]), dtype
@@ -116,13 +117,11 @@ class KeepingCopy(SessionCopy):
                 value = values[source] if isinstance(source, int) else source and np.array(fed[source])
                 is_as_known = type(value) is np.ndarray and value.shape == spec.shape
                 tensors.append(
-                    Tensor(name, spec, value)
-                    if is_as_known
-                    else taps.tensor_of(name, spec, value, copy=False)
+                    Tensor(name, spec, value) if is_as_known else tensor_of(name, spec, value, copy=False)
                 )
             inputs = [made[name][slot] for name, slot in step.inputs]
             if step.op in ops.IDENTITIES and inputs and not has_written:
-                taps.show_as_variable(inputs[0], tensors[0])
+                show_as_variable(inputs[0], tensors[0])
             has_written = has_written or bool(written)
             # The executor chose its own order, and gave no times.
             watch.record(step.node, activation, inputs, tensors, written).time = math.nan

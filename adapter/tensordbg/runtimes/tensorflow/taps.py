@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 from tensorflow.core.framework import node_def_pb2
 from tensorflow.python.framework import dtypes, errors
 from tensorflow.python.ops import script_ops
@@ -21,9 +20,9 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Unobservable
 from tensordbg.engine.relay import Relay
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.run import Tensor
 from tensordbg.runtimes.tensorflow import ops
-from tensordbg.runtimes.tensorflow.bodies import Body, Ref, Step, copy_of, is_handle, redirect
+from tensordbg.runtimes.tensorflow.bodies import Body, Ref, Step, copy_of, redirect
+from tensordbg.runtimes.tensorflow.executor_values import is_read, is_readable, show_as_variable, tensor_of
 from tensordbg.runtimes.tensorflow.tap_runs import Progress, Scope
 from tensordbg.tensors.view import Spec
 
@@ -321,28 +320,3 @@ def _alive_after(tap: str, spelling: Spelling) -> list[Any]:
     merge.input.append(spelling.output(token.name, "output"))
     merge.attr["T"].type, merge.attr["N"].i = dtypes.bool.as_datatype_enum, 1
     return [trigger, token, merge]
-
-
-def show_as_variable(source: Tensor, read: Tensor) -> None:
-    """A variable's own tap cannot read it, since it may have no value yet."""
-    if source.value is None and source.producer and source.producer.node.op == "VariableV2":
-        source.value = read.value
-
-
-def is_readable(dtype: Any) -> bool:
-    return not ops.is_opaque(dtype.base_dtype) and not dtype.is_quantized
-
-
-def is_read(step: Step, dtype: Any) -> bool:
-    """A variable may not have been given a value yet, and reading it then is an error."""
-    return is_readable(dtype) and (ops.writes_variable(step.op) or not is_handle(dtype))
-
-
-def tensor_of(name: str, spec: Spec, value: Any, copy: bool = True) -> Tensor:
-    """A tap's array shares its memory with the executor, and a variable's is written in place."""
-    if value is None:
-        return Tensor(name, spec, absence="opaque")
-    array = (np.array if copy else np.asarray)(value, dtype=object if spec.dtype == "string" else None)
-    return Tensor(
-        name, spec if spec.shape == array.shape else Spec(spec.dtype, array.shape), array, is_fixed=True
-    )
