@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterable
 
 from tensordbg.commands import breakpoints, datasets, general, health, nodes, recordings, running, sources
+from tensordbg.commands.files import writing
 from tensordbg.commands.output import Line, line, plain, text_of
-from tensordbg.commands.prompt import Prompt, writing
+from tensordbg.commands.prompt import Prompt
 from tensordbg.commands.session import Reply, Session
 from tensordbg.commands.syntax import COMMANDS, PREFIX, CommandError, regex
 from tensordbg.engine.injection import CannotInject

@@ -4,9 +4,10 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from tensordbg.commands.files import save_array
 from tensordbg.commands.layout import Printout
 from tensordbg.commands.output import Line, line
-from tensordbg.commands.prompt import Prompt, save_array
+from tensordbg.commands.prompt import Prompt
 from tensordbg.commands.syntax import CommandError, Flags, command, option, switch
 from tensordbg.engine import presentation, snapshots
 from tensordbg.engine.armed import near_names

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensordbg.commands.prompt import save_array
+from tensordbg.commands.files import save_array
 from tensordbg.tensors import heat, images
 from tensordbg.tensors.difference import subtract
 from tensordbg.tensors.lazy import Array, np
