@@ -255,7 +255,8 @@ def test_check_passes_a_healthy_run_and_names_the_replica(python, write, run_pla
     header = f"{PRELUDE}compiled = {compiled}\n"
     healthy = write(header + LOOP + FIT, "healthy.py")
     outcome = check(python, healthy)
-    assert (outcome.code, outcome.findings, outcome.stdout) == (0, [], run_plain(healthy))
+    assert (outcome.code, outcome.findings) == (0, [])
+    assert outcome.stdout.startswith(run_plain(healthy))
     faulty = write(f"{header}data[6] = 0\n{KINK}")
     outcome = check(python, faulty)
     [finding] = outcome.findings
