@@ -183,7 +183,7 @@ def test_summaries(d):
     names = d.scope("Globals")
     assert names["seen"] == f"f32[] on each of 2 replicas {DATA.sum(axis=(0, 2, 3)).tolist()}"
     assert names["batch"].startswith("f32[2,3] on each of 2 replicas ∈[1.62, 3]")
-    d.finish()
+    d.clear_and_finish()
 
 
 @pytest.mark.parametrize("mode", ["function", long("eager")], indirect=True)
