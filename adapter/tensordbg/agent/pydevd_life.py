@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pydevd
+from _pydev_bundle import pydev_monkey
 from _pydevd_bundle import pydevd_vm_type
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_comm import WriterThread
@@ -50,6 +52,7 @@ class Editors:
                 listener()
 
         db.on_initialize, db.on_disconnect = on_initialize, on_disconnect
+        _forget_ended_threads()
         if is_coming:
             # Otherwise each reply waits 40 ms for the acknowledgement of its header.
             db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -87,6 +90,23 @@ class Editors:
         """After `leave_to_parent`. It stays the same object, which tracers and our hooks hold."""
         self._db.__init__()
         _run(self._db)
+
+
+def _forget_ended_threads() -> None:
+    """A finalizer at a thread's very end can leave a record of it in `threading`, which nothing removes.
+
+    From Python 3.12, pydevd would take the next thread of the same identity for that one.
+    """
+    starter, active = pydev_monkey._NewThreadStartupWithTrace, vars(threading)["_active"]
+    prepare = starter.__init__
+
+    def forget_and_prepare(*args: Any) -> None:
+        for identity, thread in list(active.items()):
+            if isinstance(thread, threading._DummyThread) and identity not in sys._current_frames():
+                active.pop(identity, None)
+        prepare(*args)
+
+    starter.__init__ = forget_and_prepare
 
 
 def _run(db: Any) -> None:

@@ -13,18 +13,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mindspore import context, log
-from mindspore.graph import api, jit_trace
+from mindspore.graph import api
 from mindspore.graph._parse import parser
 
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import Mark
-from tensordbg.runtimes.mindspore import tensors
+from tensordbg.runtimes.mindspore import compile_errors, tensors
 from tensordbg.runtimes.mindspore.checking import replays
 from tensordbg.runtimes.mindspore.checking.eager import Inspector
 from tensordbg.runtimes.mindspore.graphs import Graph
 from tensordbg.runtimes.mindspore.links import links
 from tensordbg.runtimes.mindspore.runs import Runs
 from tensordbg.runtimes.mindspore.state import is_seen, state
+from tensordbg.runtimes.mindspore.uncompiled import as_python
 from tensordbg.runtimes.patching import replaces
 from tensordbg.store.files import canonical
 
@@ -88,7 +89,7 @@ class Compiled:
         engine = self._engine
         if engine.needs_eager_nodes and not state.is_in_optimizer:
             engine.observer.begin_step(title, "node by node")
-        with engine.in_graph(), replays.as_python():
+        with engine.in_graph(), as_python():
             result = python(*args, **kwargs)
             if (watch := engine.thread.eager) and (step := engine.thread.step) and step.motion == "out":
                 engine.end_step(watch)
@@ -136,12 +137,12 @@ class Compiled:
         engine = self._engine
         if engine.thread.eager and not state.is_in_optimizer:
             engine.drop_eager_run()
-        with contextlib.ExitStack() as stack, tensors.unseen(), replays.as_python(False):
+        with contextlib.ExitStack() as stack, tensors.unseen(), as_python(False):
             call = self._thread.call = _Call(function, title, stack)
             try:
                 result = native(*args, **kwargs)
             except Exception as error:
-                replays.offer(error, python if self._thread.call else None)
+                compile_errors.offer(error, python if self._thread.call else None)
                 raise
             finally:
                 self._thread.call = None
@@ -180,14 +181,9 @@ class Compiled:
             # The names of its nodes are known only by running them.
             if not name.names_python_function or name.pattern in self._names:
                 return True
-        running = {(canonical(f.f_code.co_filename), f.f_lineno) for f in engine.user_frames()}
-        for point in filter(engine.gears.is_awake, engine.armed.by_line):
-            line = (canonical(point.path), point.line)
-            if (line in self._lines and not state.is_in_optimizer) or (
-                point.is_node_only and line in running
-            ):
-                return True
-        return engine.board.shows_nodes
+        return (
+            engine.gears.may_stop_on(() if state.is_in_optimizer else self._lines) or engine.board.shows_nodes
+        )
 
 
 def is_gradient(title: str) -> bool:
@@ -218,10 +214,6 @@ def _within_run() -> Iterator[None]:
         yield
     finally:
         state.depth -= 2
-
-
-def _leave_unwatched(engine: Engine, mode: str) -> None:
-    engine.checks.cannot_watch(f'Code under jit(capture_mode="{mode}") has no nodes, and is not checked.')
 
 
 def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
@@ -260,24 +252,6 @@ def install(engine: Engine, runs: Runs, compiled: Compiled) -> None:
     def note_and_parse(self: Any, *args: Any, **kwargs: Any) -> None:
         start_parsing(self, *args, **kwargs)
         compiled.guard.call(compiled.note_parsed, self.fn)
-
-    capture_bytecode, capture_trace = api.PIJitCaptureContext.__call__, api._jit_trace
-
-    @replaces(api.PIJitCaptureContext, "__call__")
-    def say_and_capture(self: Any, fn: Any) -> Any:
-        _leave_unwatched(engine, "bytecode")
-        return capture_bytecode(self, fn)
-
-    @replaces(api, "_jit_trace")
-    def say_and_trace(*args: Any) -> Any:
-        _leave_unwatched(engine, "trace")
-        return capture_trace(*args)
-
-    @replaces(jit_trace, "_get_caller_lines")
-    def get_lines_with_source() -> tuple[list[str], list[int]]:
-        """The original fails on a frame that has no source, as those beneath the script have."""
-        frames = engine.user_frames()
-        return [each.f_code.co_filename for each in frames], [each.f_lineno for each in frames]
 
     @replaces(context, "_get_mode")
     def get_this_threads_mode() -> Any:

@@ -6,9 +6,18 @@ import tensorflow as tf
 from tensorflow.python.util import traceback_utils
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.tensorflow import autograph, building, eager, functions, gradients, sessions
+from tensordbg.runtimes.tensorflow import (
+    autograph,
+    building,
+    eager,
+    functions,
+    gradients,
+    open_sessions,
+    sessions,
+)
 from tensordbg.runtimes.tensorflow.checking import pipelines
 from tensordbg.runtimes.tensorflow.data import iterators
+from tensordbg.runtimes.tensorflow.distribute import reductions, threads
 from tensordbg.runtimes.tensorflow.framework import TensorFlow
 from tensordbg.runtimes.tensorflow.health import objectives
 
@@ -22,11 +31,14 @@ def install(engine: Engine) -> None:
         building,
         autograph,
         gradients,
+        open_sessions,
         sessions,
         functions,
         eager,
         pipelines,
         objectives,
         iterators,
+        threads,
+        reductions,
     ):
         part.install(engine)
