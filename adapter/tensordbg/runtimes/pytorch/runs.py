@@ -18,6 +18,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer
 
 from tensordbg.engine.engine import Engine
+from tensordbg.engine.faults import Guard
 from tensordbg.engine.positions import Owner
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.pytorch.health import Steps
@@ -74,6 +75,9 @@ def never_compile(hook: Any) -> None:
 
 
 def install(engine: Engine, before_backward: BeforeBackward) -> None:
+    # After a graph break, Dynamo would compile our own work, and may fail to.
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(Guard.call.__code__, eval_frame._FrameExecStrategy(skip, skip))
     _follow_modules(engine)
     steps = Steps(engine)
     _follow_backward(engine, before_backward, steps)

@@ -227,6 +227,9 @@ def _pass_by_kernel(gradients: object) -> None:
         _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, False)
 
 
+runs.never_compile(_pass_by_kernel)
+
+
 def _autocast_keys() -> Any:
     return _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
 

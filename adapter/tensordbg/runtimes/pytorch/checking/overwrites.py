@@ -23,6 +23,9 @@ _REMEDIES = {
 def explain(engine: Engine, recorder: Recorder, error: RuntimeError, roots: Sequence[Any]) -> None:
     if COMPLAINT not in str(error):
         return
+    if not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
+        engine.say_once("This PyTorch hides its saved tensors, so the write to blame cannot be found.")
+        return
     with engine.frameworks.inspecting(), tensors.unseen():
         for derivative, saved in _refused(roots):
             number = derivative._sequence_nr()
