@@ -522,3 +522,20 @@ def test_a_long_replay_can_be_cancelled(d):
     assert d.stop()["line"] == script.line("result =")
     assert "cancelled" in d.request("exceptionInfo", threadId=d.stopped["threadId"])["description"]
     d.finish()
+
+
+def test_functions_with_derivatives_of_their_own_in_eager_code(d):
+    script = d.write_script(
+        HEADER,
+        """
+        def loss_of(x):
+            shares = jax.nn.softmax(x)
+            return jax.nn.softplus(jax.nn.relu(shares)).sum()
+
+        with jax.softmax_custom_jvp(True):
+            jax.grad(loss_of)(jnp.arange(4.0))
+        """,
+    )
+    d.start(script, nodes=[{"name": "*", "condition": "print(node.name, out.ndim)"}]).finish()
+    forward = [each.removeprefix("loss_of/") for each in d.printed.split() if each.startswith("loss_of/")]
+    assert forward[-7:] == ["sub", "exp", "reduce_sum", "div", "relu", "softplus", "reduce_sum_1"]

@@ -650,7 +650,8 @@ def test_saved_scripted_and_exported_models_know_nothing_of_the_debugger(d, tmp_
             print(torch.jit.trace(model, x).code, torch.jit.script(model)(x))
             print(torch.jit.script(doubled)(x))
         print(torch.fx.symbolic_trace(model).code, torch.export.export(model, (x,)).graph)
-        loader = torch.utils.data.DataLoader(torch.arange(4.0), 2, num_workers=1, multiprocessing_context="fork")
+        rows = torch.arange(4.0)
+        loader = torch.utils.data.DataLoader(rows, 2, num_workers=1, multiprocessing_context="fork")
         print([batch.tolist() for batch in loader])
         """,
     )

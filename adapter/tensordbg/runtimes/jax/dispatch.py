@@ -49,7 +49,7 @@ class _Dispatcher:
             for table in (self.are_runs, self._numbers):
                 weakref.finalize(jaxpr, table.pop, id(jaxpr), None)
             known = self.are_runs[id(jaxpr)] = any(
-                not params["inline"] or any(place.role is Role.USER for place in call.stack)
+                not ops.is_inlined(params) or any(place.role is Role.USER for place in call.stack)
                 for call in programs.calls_within(jaxpr)
             )
         return known

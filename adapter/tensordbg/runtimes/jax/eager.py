@@ -1,5 +1,6 @@
 """Eager ops as nodes: each is one call of a small jitted function. And where eager runs end."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax._src.interpreters import ad
 from tensordbg.engine.eager import Attempt, EagerWatch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.faults import Guard
+from tensordbg.engine.origins import running_frames
 from tensordbg.engine.watch import Watch
 from tensordbg.graph.node import Origin, Pass
 from tensordbg.graph.run import Tensor
@@ -17,10 +19,15 @@ from tensordbg.runtimes.jax import aliases, modules, ops, tags
 from tensordbg.runtimes.jax.checking import lookups
 from tensordbg.runtimes.patching import replaces
 
+_CALLING_FUNCTION = core.EvalTrace.process_custom_jvp_call.__code__
+
 
 def call_as_node(
     engine: Engine, guard: Guard, params: dict[str, Any], arguments: Sequence[Any], native: Callable[[], Any]
 ) -> Any:
+    # A derivative leaves such calls behind, when all that it needs of them is their inputs.
+    if not (params["jaxpr"].out_avals or params["jaxpr"].effects):
+        return native()
     begun = engine.host.untraced(guard.call, _begin, engine, params)
     if begun and begun[0].run.is_profiled:
         is_repeatable = all(map(ops.is_repeatable, params["jaxpr"].eqns)) and not any(
@@ -72,6 +79,9 @@ def _begin(engine: Engine, params: dict[str, Any]) -> tuple[EagerWatch, Attempt,
             each.origin = attempt.node.origin
         # `vmap` may move an axis first.
         if op == call.op or not tags.has_transform(names, "vmap"):
+            if earlier := watch.notes.get(path):
+                # It was only a step on the way to the call's result.
+                earlier.gradients = {}
             watch.notes[path] = attempt.node.origin
             attempt.node.origin.gradients = {} if traced else {0: call.gradients}
     return watch, attempt, count if pass_ != "backward" else None
@@ -82,9 +92,18 @@ def _classify(watch: EagerWatch, names: Any, path: tuple[tags.Call, ...]) -> tup
         path = (path and path[-1].forward) or path
         return "backward", watch.notes.get(path) or (path[-1].origin if path else None)
     # What a call runs after its result is for its derivative.
-    if path in watch.notes and tags.has_transform(names, "jvp"):
+    if path in watch.notes and tags.has_transform(names, "jvp") and not _is_in_function_of(path[-1]):
         return "backward", watch.notes[path]
     return "update" if modules.is_in_optimizer() else "forward", None
+
+
+def _is_in_function_of(call: tags.Call) -> bool:
+    """A custom derivative's rule calls the function itself, which may be many ops, as `softmax` is."""
+    return call.primitive.name == "custom_jvp_call" and any(
+        frame.f_code is _CALLING_FUNCTION
+        and frame.f_locals["fun"].debug_info.func_name.strip("_<>") == call.op
+        for frame in running_frames(sys._getframe())
+    )
 
 
 def _finish(

@@ -62,6 +62,12 @@ def bind(equation: Any, *values: Any) -> list[Any]:
     return list(results) if primitive.multiple_results else [results]
 
 
+def is_inlined(params: dict[str, Any]) -> bool:
+    """While JAX traces. In later releases the parameter is one of several policies, all of which are true."""
+    policy = params.get("inline")
+    return policy is True or getattr(policy, "name", "") == "JAX_EARLY"
+
+
 def op_name(primitive: Any, params: dict[str, Any]) -> str:
     """A function such as `jnp.where` is one node, and goes by its own name."""
     inner = inner_jaxprs(params) if primitive.name in CALLS else []
@@ -71,7 +77,7 @@ def op_name(primitive: Any, params: dict[str, Any]) -> str:
         return str(primitive.name)
     *preparations, last = [each.primitive.name for each in inner[0].eqns] or [""]
     # As `jnp.multiply` is `mul` in compiled code, where it is inlined.
-    if last and params.get("inline") and _PREPARATIONS.issuperset(preparations):
+    if last and is_inlined(params) and _PREPARATIONS.issuperset(preparations):
         return str(last)
     return str(params.get("name") or getattr(inner[0], "jaxpr", inner[0]).debug_info.func_name).strip("_<>")
 
