@@ -13,7 +13,7 @@ from tensordbg.engine.failures import Failure, failure_of
 from tensordbg.engine.members import UNKNOWN
 from tensordbg.engine.ports import Framework, Kernels, Model, Preview, Stage
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.pytorch import datasets, memory, mode, post_mortem, tensors
+from tensordbg.runtimes.pytorch import cuda, datasets, memory, mode, post_mortem, tensors
 from tensordbg.runtimes.pytorch.memory import Memory, Variable
 from tensordbg.tensors.view import TensorView, mapped_remark
 
@@ -116,12 +116,12 @@ class PyTorch(Framework):
 
     @contextlib.contextmanager
     def inspecting(self) -> Iterator[None]:
-        devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         with (
             self._engine.looking(),
             torch.set_grad_enabled(False),
             torch._C._DisableFuncTorch(),
-            torch.random.fork_rng(devices),
+            torch.random.fork_rng(cuda.generators()),
+            cuda.waits_allowed(),
             self._keeping_values.on_top(),
         ):
             yield

@@ -10,7 +10,7 @@ import torch
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.health.monitor import Step, Weight
 from tensordbg.engine.health.naming import ParameterNames
-from tensordbg.runtimes.pytorch import kernels, tensors
+from tensordbg.runtimes.pytorch import cuda, kernels, tensors
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Steps:
         self._health.on_run_end.append(self._end_run)
 
     def note_scaled(self, loss: Any, scaler: Any) -> None:
-        if self._thread.step or self._health.is_due():
+        if (self._thread.step or self._health.is_due()) and not cuda.is_capturing():
             self._thread.scaled = (id(loss), self._health.measure(scaler.get_scale) or 1.0)
 
     def before_backward(self, roots: Sequence[Any], has_missed_one: bool) -> None:
@@ -78,7 +78,7 @@ class Steps:
         ]
         self._measure(self._keep_weights, step, [*_parameters(optimizer), *forgotten])
         # A fused optimizer unscales the gradients itself.
-        if (scale := getattr(optimizer, "grad_scale", None)) is not None:
+        if (scale := getattr(optimizer, "grad_scale", None)) is not None and not cuda.is_capturing():
             step.scale = self._health.measure(float, scale) or 1.0
 
     def after_step(self) -> None:
@@ -98,6 +98,9 @@ class Steps:
             self.after_step()
 
     def _measure(self, work: Any, *args: Any) -> None:
+        if cuda.is_capturing():
+            self._thread.step = None
+            return self._health.cannot_measure("The steps in a CUDA graph are not measured.")
         with tensors.unseen(), torch._C._ExcludeDispatchKeyGuard(kernels.KEYS):
             self._health.measure(work, *args)
 

@@ -5,7 +5,7 @@ import os
 import torch
 
 from tensordbg.engine.engine import Engine
-from tensordbg.runtimes.pytorch import mode, nodes, runs
+from tensordbg.runtimes.pytorch import cuda_graphs, mode, nodes, runs
 from tensordbg.runtimes.pytorch.checking import cuts, eager, harms, records
 from tensordbg.runtimes.pytorch.framework import PyTorch
 
@@ -19,3 +19,4 @@ def install(engine: Engine) -> None:
     runs.install(engine, reporter.keep_gradients)
     harms.install(engine, recorder)
     cuts.install(engine)
+    cuda_graphs.install(engine)

@@ -10,7 +10,7 @@ import torch
 
 from tensordbg.engine.eager import EagerWatch
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.pytorch import tensors
+from tensordbg.runtimes.pytorch import cuda, tensors
 
 # Memory that NumPy shares can change with no op, so up to this size it is copied at once.
 _MOST_SHARED_BYTES = 4 << 20
@@ -85,14 +85,20 @@ class Memory:
 
 
 def before_write(value: Any) -> None:
-    if tensors.is_dense(value):
+    if tensors.is_dense(value) and not (value.is_cuda and cuda.is_capturing()):
         for memory in list(_memories):
             memory._preserve(tensors.storage_of(value))
 
 
+def before_unknown_writes() -> None:
+    for memory in list(_memories):
+        for storage in list(memory._by_storage):
+            memory._preserve(storage)
+
+
 def _copy(value: Any) -> Any:
     # A device that is nearly full is the script's first.
-    with contextlib.suppress(torch.OutOfMemoryError):
+    with contextlib.suppress(torch.OutOfMemoryError, torch.AcceleratorError):
         return value.detach().clone()
     return None
 

@@ -20,7 +20,7 @@ from tensordbg.engine.failures import Failure
 from tensordbg.engine.origins import Capture, Mark
 from tensordbg.graph.node import Origin, Pass
 from tensordbg.graph.run import Tensor
-from tensordbg.runtimes.pytorch import draws, memory, mode, ops, runs, tensors
+from tensordbg.runtimes.pytorch import cuda, draws, memory, mode, ops, runs, tensors
 from tensordbg.runtimes.pytorch.checking.computing import Computation
 from tensordbg.runtimes.pytorch.gradients import Links
 from tensordbg.runtimes.pytorch.memory import Memory, Region
@@ -121,7 +121,10 @@ class Nodes:
     def _begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Begun | None:
         engine, op = self._engine, ops.describe(function)
         thread, derivative = engine.thread, torch._C._current_autograd_node()
-        is_wanted = op.is_node and not thread.is_looking
+        # While a CUDA graph is captured, an op computes nothing. The index needs no values.
+        is_wanted = (
+            op.is_node and not thread.is_looking and not (engine.needs_eager_nodes and cuda.is_capturing())
+        )
         if not is_wanted or mode.state.is_compiled or mode.is_tracing() or _is_compiled(derivative):
             return None
         arguments, watch = op.named(args, kwargs), engine.eager_run()

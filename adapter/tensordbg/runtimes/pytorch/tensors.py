@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch._C import _functorch
 
+from tensordbg.graph.run import NOT_COMPUTED
+from tensordbg.runtimes.pytorch import cuda
 from tensordbg.tensors.device import Library
 from tensordbg.tensors.view import Spec, TensorView, mapped_remark, view_of_array
 
@@ -16,6 +18,7 @@ _IN_NUMPY = frozenset(
     [torch.bool, torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128]
     + [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
+_CAPTURING = f"{NOT_COMPUTED}: a CUDA graph is being captured"
 _SPARSE_INDICES = {
     torch.sparse_coo: ["_indices"],
     **{layout: ["crow_indices", "col_indices"] for layout in (torch.sparse_csr, torch.sparse_bsr)},
@@ -26,7 +29,12 @@ _SPARSE_INDICES = {
 @contextlib.contextmanager
 def unseen() -> Iterator[None]:
     """Our own ops pass by the script's modes, subclasses and transforms."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+        torch._C._DisableTorchDispatch(),
+        cuda.waits_allowed(),
+    ):
         yield
 
 
@@ -116,6 +124,8 @@ def _view_plain(tensor: Any) -> TensorView:
     spec = spec_of(tensor)
     if tensor.is_meta:
         return TensorView(spec, device="meta")
+    if tensor.is_cuda and cuda.is_capturing():
+        return TensorView(spec, note=_CAPTURING, device=str(tensor.device))
     if tensor.is_nested:
         rows = tensor.unbind()
         return _view_ragged(spec, torch.cat([row.reshape(-1) for row in rows]), {"rows": rows})

@@ -16,7 +16,7 @@ from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.run import Tensor, Unreproduced
 from tensordbg.graph.site import Place
-from tensordbg.runtimes.pytorch import draws, kernels, mode, ops, runs, tensors, traces
+from tensordbg.runtimes.pytorch import cuda, draws, kernels, mode, ops, runs, tensors, traces
 from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.records import Recorder, replayed
 from tensordbg.runtimes.pytorch.mode import state
@@ -235,7 +235,7 @@ def _autocast_keys() -> Any:
 
 
 def _seeds() -> list[Any]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, cuda.generators())]
 
 
 def _pattern(gradient: Any) -> Hashable:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from tensordbg.runtimes.pytorch import cuda
+
 # For each type, the one to sum in.
 SUMS = dict.fromkeys([torch.float32, torch.float64, torch.bfloat16, torch.complex64, torch.complex128])
 SUMS[torch.float16] = torch.float32
@@ -16,9 +18,7 @@ def is_readable(tensor: Any) -> bool:
     """Reading a number from a lazy device or within a CUDA graph would change the program."""
     if type(tensor) not in PLAIN or tensor.dtype not in SUMS or tensor.is_nested:
         return False
-    is_at_hand = (
-        tensor.is_cpu or tensor.is_mps or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing())
-    )
+    is_at_hand = tensor.is_cpu or tensor.is_mps or (tensor.is_cuda and not cuda.is_capturing())
     return bool(is_at_hand and (tensor.layout is torch.strided or tensor.is_sparse))
 
 
@@ -31,7 +31,11 @@ def is_bad(tensor: Any) -> bool:
     if not is_readable(tensor) or tensor._is_zerotensor():
         return False
     values = stored(tensor).detach()
-    return not isfinite(values.sum(dtype=SUMS[tensor.dtype]).item()) and not bool(values.isfinite().all())
+    try:
+        return not isfinite(values.sum(dtype=SUMS[tensor.dtype]).item()) and not bool(values.isfinite().all())
+    except torch.AcceleratorError:
+        # A kernel has failed, of which the script hears at its next op.
+        return False
 
 
 def bad_among(candidates: list[Any]) -> list[Any]:
@@ -42,8 +46,12 @@ def bad_among(candidates: list[Any]) -> list[Any]:
             if type(each) in PLAIN and each.is_cpu and each.layout is torch.strided and not each.is_nested:
                 found += each.sum(dtype=SUMS[each.dtype]).item() if each.dtype in SUMS else 0
             elif is_readable(each):
-                elsewhere.setdefault(each.device, []).append(stored(each).sum(dtype=SUMS[each.dtype]))
-        found += sum(torch.stack(totals).sum().item() for totals in elsewhere.values())
+                elsewhere.setdefault(each.device, []).append(stored(each))
+        try:
+            for group in elsewhere.values():
+                found += torch.stack([each.sum(dtype=SUMS[each.dtype]) for each in group]).sum().item()
+        except torch.AcceleratorError:
+            return []
     return [] if isfinite(found) else list(filter(is_bad, candidates))
 
 

@@ -20,7 +20,7 @@ from tensordbg.engine.origins import Capture
 from tensordbg.graph.node import Pass
 from tensordbg.graph.run import Tensor
 from tensordbg.graph.site import Place
-from tensordbg.runtimes.pytorch import kernels, ops, tensors
+from tensordbg.runtimes.pytorch import cuda, kernels, ops, tensors
 from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.computing import Computation
 from tensordbg.runtimes.pytorch.checking.forwards import Note, Notes
@@ -86,7 +86,7 @@ class Recorder:
         """A bad input that is overwritten would otherwise be taken for the op's own doing."""
         written = args[:1] if type(args[0]) in probes.PLAIN else op.written_tensors(op.named(args, kwargs))
         before = {}
-        with _C._DisableTorchDispatch():
+        with _C._DisableTorchDispatch(), cuda.waits_allowed():
             for value in written:
                 is_wanted = is_delicate and probes.is_readable(value) and value.numel() <= _MOST_COPIED
                 if probes.is_bad(value):
@@ -112,7 +112,7 @@ class Recorder:
             return
         op = ops.describe(function)
         outputs = list(ops.tensors_in(result)) or op.written_tensors(op.named(args, kwargs))
-        with _C._DisableTorchDispatch():
+        with _C._DisableTorchDispatch(), cuda.waits_allowed():
             if op.name in _MASKING and self._only_masks(op.named(args, kwargs), outputs[0], before or {}):
                 return
             bad = probes.bad_among(outputs)
