@@ -2,11 +2,11 @@
 
 import importlib
 import math
-import subprocess
 
 import numpy as np
 import pytest
 
+from gpus import needs_gpu, skip_without_gpu
 from tensordbg.tensors import device
 from tensordbg.tensors.statistics import histogram, measure
 from tensordbg.tensors.text import summary
@@ -74,7 +74,7 @@ def test_a_framework_reduces_to_what_numpy_does_and_copies_little(framework, mon
 
 GPU = {
     "tensorflow": (
-        "import tensorflow as tf\nhas_gpu = bool(tf.config.list_physical_devices('GPU'))",
+        "import tensorflow as tf",
         """
         w = tf.Variable(tf.ones((4096, 4096)))
         with tf.GradientTape() as tape:
@@ -84,7 +84,7 @@ GPU = {
         "GPU:0",
     ),
     "pytorch": (
-        "import torch\nhas_gpu = torch.cuda.is_available()",
+        "import torch",
         """
         w = torch.ones(4096, 4096, device="cuda", requires_grad=True)
         loss = torch.sin(w * 2).sum()
@@ -93,7 +93,7 @@ GPU = {
         "cuda:0",
     ),
     "jax": (
-        "import jax\nhas_gpu = jax.default_backend() == 'gpu'",
+        "import jax",
         """
         loss = lambda w: jax.numpy.sin(w * 2).sum()
         jax.jit(jax.grad(loss))(jax.numpy.ones((4096, 4096)))
@@ -103,15 +103,7 @@ GPU = {
 }
 
 
-def skip_without_gpu(python, framework):
-    check = f"{GPU[framework][0]}\nprint(has_gpu)"
-    if (
-        subprocess.run([python, "-c", check], capture_output=True, text=True, check=True).stdout.split()[-1]
-        != "True"
-    ):
-        pytest.skip(f"{framework} sees no GPU")
-
-
+@needs_gpu
 @pytest.mark.parametrize("framework", GPU)
 def test_a_gradient_node_on_a_gpu(debug, python, write, framework):
     skip_without_gpu(python, framework)
@@ -125,6 +117,7 @@ def test_a_gradient_node_on_a_gpu(debug, python, write, framework):
     d.finish()
 
 
+@needs_gpu
 def test_a_python_stop_in_the_backward_pass_on_a_gpu(debug, python, write):
     skip_without_gpu(python, "pytorch")
     script = write("""

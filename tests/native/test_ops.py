@@ -1,6 +1,5 @@
 """The samples' custom ops, and the frameworks' own kernels."""
 
-import os
 import re
 import shutil
 import textwrap
@@ -10,6 +9,7 @@ from playwright.sync_api import expect
 
 from dap_client import Script
 from editor import Editor
+from gpus import needs_gpu
 from natives import at, gdbs, place, shown, source
 
 POOLED = "[[14.0, 18.0, 22.0], [38.0, 42.0, 46.0]]"
@@ -214,7 +214,7 @@ def test_the_host_code_of_a_cuda_file_under_cuda_gdb(cuda_session):
     assert POOLED in d.finish() or "CUDA: " in d.stdout
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/nvidiactl"), reason="There is no GPU")
+@needs_gpu
 def test_inside_a_cuda_kernel(cuda_session):
     d, kernel, script = cuda_session("out[row")
     assert (d.stop()["name"], d.frames[0]["line"]) == ("pool_kernel", kernel.line("out[row"))
