@@ -16,7 +16,7 @@ from tensordbg.engine.checking.trail import Call, Slot
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.run import Tensor, Unreproduced
 from tensordbg.graph.site import Place
-from tensordbg.runtimes.pytorch import draws, kernels, mode, ops, runs, tensors, traces
+from tensordbg.runtimes.pytorch import cuda, draws, kernels, mode, ops, runs, tensors, traces
 from tensordbg.runtimes.pytorch.checking import probes
 from tensordbg.runtimes.pytorch.checking.records import Recorder, replayed
 from tensordbg.runtimes.pytorch.mode import state
@@ -227,12 +227,15 @@ def _pass_by_kernel(gradients: object) -> None:
         _C._dispatch_tls_set_dispatch_key_included(kernels.KEY, False)
 
 
+runs.never_compile(_pass_by_kernel)
+
+
 def _autocast_keys() -> Any:
     return _C.DispatchKeySet(_C.DispatchKey.AutocastCPU).add(_C.DispatchKey.AutocastCUDA)
 
 
 def _seeds() -> list[Any]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, cuda.generators())]
 
 
 def _pattern(gradient: Any) -> Hashable:
