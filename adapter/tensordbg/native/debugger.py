@@ -75,7 +75,7 @@ class Debugger:
         self.libraries = Libraries(self.target, front.show_work)
         self.breakpoints = Breakpoints(self.gdb, self.libraries)
         self.entries = Entries(self.target, self.libraries, self._is_users)
-        self.holding = script and Holding(self.target, script, self._frames_of)
+        self.holding = Holding(self.target, script, self._frames_of) if script else None
         self.stop: Stop | None = None
         self.step: Step | None = None
         # While a step is under way, gdb's breakpoint for each `catch`. A step would not notice a throw.
