@@ -280,7 +280,7 @@ def test_a_subclass_that_raises_or_hangs_cannot_freeze_variables(debug, write):
     shown = {name: each["value"] for name, each in variables.items()}
     assert shown["fine"] == "f32[2] [1.0, 1.0]"
     assert all(
-        "that cannot be read: its own code took over 3 s" in shown[name]
+        "that cannot be read: its own code took over 2 s" in shown[name]
         for name in ("waiting", "spinning", "many")
     )
     assert all("cannot be read" in shown[name] for name in ("raising", "array")), shown

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tensordbg.engine.engine import Engine
 
 T = TypeVar("T")
-SECONDS = 3
+# At 3 s, pydevd lets the other threads run and announces the stop again.
+SECONDS = 2
 _SECONDS_TO_REMEMBER = 60
 _TRUSTED = {
     "tensordbg",
