@@ -84,11 +84,30 @@ def test_a_child_outlives_a_script_that_has_ended_well(debug, children_of, write
     assert (folder / "uploaded").exists()
 
 
+@pytest.mark.long
+def test_children_beyond_the_limit_run_on_without_a_session(debug, write):
+    d = debug(
+        write("""
+        import multiprocessing
+
+        def work():
+            print("running", flush=True)
+
+        for _ in range(65):
+            multiprocessing.get_context("fork").Process(target=work).start()
+    """)
+    )
+    while "running" not in d.stdout:
+        d.event("output")
+    assert "At most 64 children" in d.output
+    assert len([each for each in d.log if each.get("command") == "startDebugging"]) == 64
+
+
 def test_subprocess_chooses_all_children_or_none(debug, children_of, write):
     script = write(WORKERS)
     assert "never joined" in debug(script, "helper", "work", subProcess=False).finish()
     unable = debug(script, "work", capabilities={"supportsStartDebuggingRequest": False})
-    assert "The process rank 2 runs without the debugger" in unable.finish()
+    assert unable.finish().count("runs without the debugger") == 1
     d = debug(script, subProcess=True)
     [worker] = children_of(d, 1, "helper").values()
     assert (worker.stop()["line"], worker.text("x")) == (script.line("helper"), "2")

@@ -10,13 +10,15 @@ from tensordbg.dap.wire import Json
 from tensordbg.jobs import channel
 from tensordbg.jobs.channel import Address
 
+# Each takes an adapter's process.
+MOST_SESSIONS = 64
 _INHERITED = {"justMyCode", "rules", "showReturnValue", "variablePresentation", "steppingResumesAllThreads"}
 _INHERITED |= {"check", "noCheck", "ignore", "workspaceFolder", "gdb", "sourceFileMap", "nativeCrashes"}
 
 
 async def follow(session: Session, address: Address, token: str) -> None:
     watcher, _ = await asyncio.to_thread(channel.call, address, token, role="watcher")
-    loop = asyncio.get_running_loop()
+    loop, said = asyncio.get_running_loop(), set[str]()
 
     async def open_session(child: Json) -> None:
         inherited = _INHERITED | ({"pathMappings"} if session.is_attached else set())
@@ -29,9 +31,15 @@ async def follow(session: Session, address: Address, token: str) -> None:
             "process": child["number"],
         }
         try:
+            if child["older"] >= MOST_SESSIONS:
+                raise Refusal(f"At most {MOST_SESSIONS} children have a session at a time.")
             await _ask_editor(session, configuration)
         except Refusal as refusal:
-            session.say(f"The process {child['name']} runs without the debugger. {refusal}")
+            if str(refusal) not in said:
+                said.add(str(refusal))
+                session.say(
+                    f"The process {child['name']} runs without the debugger, and so may others. {refusal}"
+                )
             watcher.send(release=child["number"])
 
     def read() -> None:

@@ -115,7 +115,7 @@ class Hub:
             self._processes[process.number], self.joined = process, self.joined + 1
             channel.send(number=process.number, is_awaited=bool(self._watchers))
             for watcher in self._watchers:
-                _introduce(process, watcher)
+                self._introduce(process, watcher)
             self._changed.notify_all()
         message: Message | None = {"pid": request["pid"]}
         while message is not None:
@@ -141,7 +141,7 @@ class Hub:
             channel.send(problem="")
             self._watchers.append(channel)
             for process in self._processes.values():
-                _introduce(process, channel)
+                self._introduce(process, channel)
         while message := channel.receive():
             if released := self._processes.get(message["release"]):
                 released.channel.send(order="go on")
@@ -149,6 +149,11 @@ class Hub:
             self._watchers.remove(channel)
         for process in self.processes:
             process.channel.send(order="go on")
+
+    def _introduce(self, process: Process, watcher: Channel) -> None:
+        if process.name and not process.has_editor:
+            older = sum(0 < number < process.number for number in self._processes)
+            watcher.send(number=process.number, name=process.name, older=older)
 
     def _serve_editor(self, channel: Channel, number: int) -> None:
         with self._changed:
@@ -176,11 +181,6 @@ class Hub:
                 process.has_editor = False
                 self._changed.notify_all()
         return None
-
-
-def _introduce(process: Process, watcher: Channel) -> None:
-    if process.name and not process.has_editor:
-        watcher.send(number=process.number, name=process.name)
 
 
 def _pass_on(source: Channel, target: Channel) -> None:
