@@ -219,6 +219,22 @@ def test_wrong_calls_name_their_cause(tensordbg, write, new_debugger):
                 new_debugger().attach(script, **configuration)
 
 
+def test_the_protocols_order_and_capabilities(debug, tensordbg, write, new_debugger):
+    script = write(LOOP)
+    d = debug(script)
+    assert d.log[0].get("command") == "initialize" and not d.capabilities["supportTerminateDebuggee"]
+    with pytest.raises(Refused, match="started already"):
+        d.request("attach", connect={"port": 1})
+    with pytest.raises(Refused, match="counts lines and columns from 1"):
+        new_debugger().request("initialize", linesStartAt1=False)
+
+    job = tensordbg("run", "--listen", "0", script.path.name)
+    d = new_debugger().attach(script, **job.configuration)
+    assert d.events("capabilities") == [{"capabilities": {"supportTerminateDebuggee": True}}]
+    d.request("disconnect", terminateDebuggee=True)
+    assert "ended" not in job.end()
+
+
 def test_paths_are_mapped_by_whole_names_and_across_systems():
     paths = Paths.of(
         [{"localRoot": "C:\\My Models\\", "remoteRoot": "/home/模型"}, {"localRoot": "/a", "remoteRoot": "/"}]

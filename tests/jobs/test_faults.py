@@ -10,7 +10,7 @@ import pytest
 
 import tensordbg as api
 from checking import finding_of
-from jobs import assert_all_end, eventually, family_of, is_alive
+from jobs import assert_all_end, eventually, family_of
 from natives import at, gdbs
 from test_attach import LOOP
 
@@ -288,4 +288,6 @@ def test_a_subclass_that_raises_or_hangs_cannot_freeze_variables(debug, write):
     assert "attributes" in d.children(variables["raising"]) and d.inline_values()
     process = script_of(d)
     eventually(lambda: process.cpu_percent(0.3) < 25, lambda: "It still spins")
-    assert is_alive(process) and "went on 1" in d.finish()
+    # After a slow listing, pydevd has announced the same stop again.
+    d.request("continue", threadId=d.stopped["threadId"])
+    assert d.event("exited")["body"] == {"exitCode": 0} and "went on 1" in d.stdout

@@ -46,6 +46,7 @@ async def attach(session: Session, arguments: Json) -> Json:
         )
     except (TimeoutError, Refusal):
         raise Refusal(f"No debugger answers at {address[0]}, port {address[1]}.") from None
+    session.editor.event("capabilities", {"capabilities": {"supportTerminateDebuggee": True}})
     theirs = {key: value for key, value in arguments.items() if key not in _OUR_KEYS}
     return await session.debugpy.request(
         "attach", theirs | {"connect": {"host": address[0], "port": address[1]}}

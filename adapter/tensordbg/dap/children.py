@@ -24,8 +24,6 @@ async def follow(session: Session, address: Address, token: str) -> None:
         inherited = _INHERITED | ({"pathMappings"} if session.is_attached else set())
         configuration = {key: value for key, value in session.launch.items() if key in inherited} | {
             "name": child["name"],
-            "type": session.launch.get("type", "tensordbg"),
-            "request": "attach",
             "connect": {"host": address[0], "port": address[1]},
             "token": token,
             "process": child["number"],
@@ -53,7 +51,7 @@ async def follow(session: Session, address: Address, token: str) -> None:
 async def _ask_editor(session: Session, configuration: Json) -> None:
     if session.launch.get("__opensChildren"):
         # Unlike the protocol, our extension can have Stop and Restart in a child act on the whole job.
-        session.editor.event("tensordbgChild", configuration)
+        session.editor.event("tensordbgChild", configuration | {"type": "tensordbg", "request": "attach"})
     elif session.client.get("supportsStartDebuggingRequest"):
         await session.editor.request("startDebugging", {"request": "attach", "configuration": configuration})
     else:

@@ -14,6 +14,8 @@ from tensordbg.store.recording_folder import BadRecording
 
 _CHECK_KEYS = ("check", "noCheck", "ignore")
 _CAPABILITIES = {
+    # debugpy ends a script that it has launched, whatever `disconnect` asks for.
+    "supportTerminateDebuggee": False,
     "supportsStepBack": True,
     "supportsCancelRequest": True,
     "supportsDataBreakpoints": True,

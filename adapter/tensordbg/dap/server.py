@@ -224,7 +224,13 @@ class _Router:
                 )
             case "process":
                 session.process_id = body.get("systemProcessId")
+            # Only we may ask for a session.
             case "tensordbgChild":
+                return None
+            # debugpy sends these before `initialize` is answered, which the protocol forbids.
+            case "output" if body.get("category") == "telemetry":
+                return None
+            case "debugpySockets" if not session.launch:
                 return None
             case "exited":
                 session.process_id = None
