@@ -18,6 +18,8 @@ pytest_plugins = ["jobs", "natives", "runtime"]
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # Idle threads of OpenMP would spin on the core that the other worker needs.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+# On a busy machine, pydevd would take a slow listing for a deadlock, and announce the stop a second time.
+os.environ["PYDEVD_UNBLOCK_THREADS_ON_VARIABLES_TIMEOUT"] = "-1"
 
 
 def pytest_addoption(parser):

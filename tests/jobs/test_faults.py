@@ -288,6 +288,4 @@ def test_a_subclass_that_raises_or_hangs_cannot_freeze_variables(debug, write):
     assert "attributes" in d.children(variables["raising"]) and d.inline_values()
     process = script_of(d)
     eventually(lambda: process.cpu_percent(0.3) < 25, lambda: "It still spins")
-    # After a slow listing, pydevd has announced the same stop again.
-    d.request("continue", threadId=d.stopped["threadId"])
-    assert d.event("exited")["body"] == {"exitCode": 0} and "went on 1" in d.stdout
+    assert "went on 1" in d.finish()

@@ -31,6 +31,16 @@ async def move_unasked(session: Session, thread: int, motion: str) -> None:
     await move(command, session, {"threadId": thread}, motion)
 
 
+async def move_if_stopped(command: str, session: Session, arguments: Json) -> Json:
+    """pydevd never answers a `continue` that finds nothing stopped, as the second of a double click does."""
+    async with session.moving:
+        if session.python_stop:
+            return await move(command, session, arguments)
+    if command != "continue":
+        raise Refusal("The script is running.")
+    return {"allThreadsContinued": True}
+
+
 async def move(command: str, session: Session, arguments: Json, motion: str = "") -> Json:
     thread = arguments["threadId"]
     if session.tasks and session.stops:
@@ -86,5 +96,5 @@ def _stay_stopped(session: Session, thread: int) -> None:
 HANDLERS: dict[str, Handler] = {
     "goto": goto,
     "pause": pause,
-    **{command: functools.partial(move, command) for command in MOTIONS},
+    **{command: functools.partial(move_if_stopped, command) for command in MOTIONS},
 }

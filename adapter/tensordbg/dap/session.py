@@ -43,6 +43,7 @@ class Session:
     process_id: int | None = None
     # Held while breakpoints are half set.
     configuring: asyncio.Lock = field(default_factory=asyncio.Lock)
+    moving: asyncio.Lock = field(default_factory=asyncio.Lock)
     # By thread, what the agent has said about its stop.
     stops: dict[int, Json] = field(default_factory=dict)
     # The body of the `stopped` event, for as long as that stop lasts.
