@@ -188,7 +188,7 @@ def test_accumulated_gradients_and_a_folder_that_cannot_be_written(new_debugger,
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for step in range(24):
             model(torch.ones(3, 2)).sum().backward()  # @backward
-            print("Fake" in str(torch._C._dispatch_tls_local_include_set()), end=" ")
+            print("Negative" in str(torch._C._dispatch_tls_local_include_set()), end=" ")
             if step % 8 == 7:
                 optimizer.step()  # @update
     """)

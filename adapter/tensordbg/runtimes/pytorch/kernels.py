@@ -19,7 +19,7 @@ from tensordbg.runtimes.pytorch import negation, ops
 
 KEY, KEYS = negation.KEY, negation.KEYS
 # A tensor that has been through Python cannot become a subclass's, as in `MyTensor([1, 2])`.
-_UNSEEN = ops.NOT_NODES - {"_local_scalar_dense"} | {"lift_fresh"}
+_UNSEEN = ops.NOT_NODES - {"_local_scalar_dense"} | {"lift_fresh", "to"}
 # The common ones. Only the index needs them, and they are half of a transformer's ops.
 VIEWS = frozenset(
     {"t", "view", "_unsafe_view", "transpose", "permute", "expand", "squeeze", "unsqueeze", "select", "slice"}
