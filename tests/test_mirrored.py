@@ -17,8 +17,13 @@ if not hasattr(tf, "strategy"):
 strategy = tf.strategy
 keras.utils.set_random_seed(0)
 data = np.arange(1, 25, dtype="float32").reshape(8, 3) / 8
+def dataset(columns):
+    options = tf.data.Options()
+    # With it, TensorFlow may take a minute to free an old iterator.
+    options.autotune.enabled = False
+    return tf.data.Dataset.from_tensor_slices(columns).batch(4).with_options(options)
 def batches():
-    return strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensor_slices(data).batch(4))
+    return strategy.experimental_distribute_dataset(dataset(data))
 """
 DATA = np.arange(1, 25).reshape(2, 2, 2, 3) / 8
 
@@ -58,7 +63,7 @@ with strategy.scope():
     layers = [Root(name="root"), keras.layers.Dense(2, name="dense")]  # @dense
     model = keras.Sequential([keras.Input((3,)), *layers, keras.layers.Dropout(0.3)], name="net")
     model.compile("sgd", "mse", run_eagerly=compiled is not tf.function)
-model.fit(data, data[:, :2], batch_size=4, shuffle=False, verbose=0)  # @fit
+model.fit(dataset((data, data[:, :2])), shuffle=False, verbose=0)  # @fit
 print([each.tobytes() for each in model.get_weights()])
 """
 
@@ -204,7 +209,7 @@ def planted(text, marker, pass_):
 KINK = planted(LOOP, "log", "backward").replace("tf.math.log(h)", "tf.sqrt(h)")
 SPARSE = KINK.replace('tf.raw_ops.MatMul(a=x, b=w, name="hidden")', "tf.gather(w, [0, 2]) * x[:, :1]")
 FAULTS = {
-    "forward on 1": (planted(LOOP, "log", "forward"), "data[7] *= -1", "[1, 0], on replica 1;"),
+    "forward on 1": long(planted(LOOP, "log", "forward"), "data[7] *= -1", "[1, 0], on replica 1;"),
     "forward on 0": long(planted(LOOP, "log", "forward"), "data[4] *= -1", "[0, 0], on replica 0;"),
     "gradient on 1": (KINK, "data[6] = 0", "[0, 0], on replica 1;"),
     "sparse on 1": long(SPARSE, "data[6] = 0", "[0, 0], on replica 1;"),
