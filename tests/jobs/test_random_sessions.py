@@ -201,9 +201,12 @@ def test_attached(start_job, write, folder, framework, interpreter, seeds):
     )
     job.expect("result")
     family = family_of(job.process)
-    stops = [
-        play(Debugger(interpreter).attach(script, "hidden", **job.configuration), seed) for seed in seeds
-    ]
+    stops = []
+    for seed in seeds:
+        d = Debugger(interpreter).attach(script, "hidden", **job.configuration)
+        # So the last editor has left it running.
+        d.event("stopped")
+        stops.append(play(d, seed))
     (folder / "enough").touch()
     assert results_in(job.end()) == expected and len(expected) == 1
     assert sum(stops) > 2 * len(seeds)

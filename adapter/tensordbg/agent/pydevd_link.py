@@ -201,14 +201,20 @@ class Pydevd:
         )
 
     def intercept_stops(
-        self, around: Callable[[FrameType, Cause, BaseException | None, Callable[[], None]], bool]
+        self,
+        around: Callable[[FrameType, Cause, BaseException | None, Callable[[], None]], bool],
+        is_in_our_work: Callable[[], bool],
     ) -> None:
         """`around` gets each stop of pydevd's own, and either waits or returns False to go on."""
 
         def wait(thread: Any, frame: FrameType, event: str, arg: Any, *args: Any, **kwargs: Any) -> None:
             error = arg[1] if event == "exception" and arg else None
             cause = _CAUSES.get(thread.stop_reason, "breakpoint")
-            if not self.editors.wait():
+            if is_in_our_work():
+                # It may hold our locks. A pause stays due, and comes at the next line that is traced.
+                if cause != "other thread":
+                    _go_on(thread)
+            elif not self.editors.wait():
                 self.set_step_state()
                 _go_on(thread)
             elif not around(

@@ -75,7 +75,7 @@ def _install(ticket: Ticket, member: Member | None, has_editor: bool) -> Attenda
             return method(**call)
 
     pydevd.serve("tensordbg", handle)
-    pydevd.intercept_stops(host.around_python_stop)
+    pydevd.intercept_stops(host.around_python_stop, lambda: engine.thread.is_looking)
     pydevd.mute_skipped_frames(lambda: engine.thread.step is not None)
     pydevd.intercept_breakpoints(host.gate.should_stop)
     pydevd_values.present_with(variables)
