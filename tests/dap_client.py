@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -68,16 +69,19 @@ class Client:
 
     def wait(self, matches):
         """The first message not taken yet that matches."""
-        while (found := next(filter(matches, self._unread), None)) is None:
+        found, deadline = next(filter(matches, self._unread), None), time.monotonic() + 2 * PATIENCE
+        while found is None:
             try:
                 message = self._incoming.get(timeout=PATIENCE)
             except queue.Empty:
                 message = None
             assert message, f"The adapter fell silent. Output:\n{self.output}\nLast: {self.log[-3:]}"
+            assert time.monotonic() < deadline, f"It did not come. Last: {self.log[-3:]}"
             self.log.append(message)
             self._unread.append(message)
             if message.get("command") == "runInTerminal" and message["type"] == "request":
                 self._run_in_terminal(message)
+            found = message if matches(message) else None
         self._unread.remove(found)
         return found
 

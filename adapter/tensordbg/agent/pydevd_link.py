@@ -30,6 +30,7 @@ Json = dict[str, Any]
 StepState = tuple[int, int, FrameType | None]
 Cause = Literal["step", "breakpoint", "raised", "uncaught", "other thread"]
 
+_RUNNING = {"error": "The thread is not stopped."}
 _HAS_CONDITION = (LineBreakpoint.has_condition, FunctionBreakpoint.has_condition)
 _STEPS_INTO = (codes.CMD_STEP_INTO, codes.CMD_STEP_INTO_MY_CODE, codes.CMD_STEP_INTO_COROUTINE)
 _STEPS_OVER = (codes.CMD_STEP_OVER, codes.CMD_STEP_OVER_MY_CODE)
@@ -94,6 +95,12 @@ class Pydevd:
                 body = {"error": f"{type(error).__name__}: {error}"}
             self._reply(seq, body)
 
+        def answer_at_stop(db: object, seq: int, call: Json) -> None:
+            if self._stopped_thread(call):
+                answer(db, seq, call)
+            else:
+                self._reply(seq, _RUNNING)
+
         def on_evaluate(processor: object, db: Any, request: Any) -> object:
             call = request.arguments.kwargs.get(key)
             if call is None:
@@ -101,9 +108,9 @@ class Pydevd:
             if not call.keys() & {"thread", "frame", "reference"}:
                 answer(db, request.seq, call)
             elif thread := self._stopped_thread(call):
-                db.post_method_as_internal_command(thread, answer, request.seq, call)
+                db.post_method_as_internal_command(thread, answer_at_stop, request.seq, call)
             else:
-                self._reply(request.seq, {"error": "The thread is not stopped."})
+                self._reply(request.seq, _RUNNING)
             return None
 
         PyDevJsonCommandProcessor.on_evaluate_request = on_evaluate
@@ -191,6 +198,17 @@ class Pydevd:
             self.set_step_state()
             _go_on(thread)
             raise
+        finally:
+            self._answer_latecomers()
+
+    def _answer_latecomers(self) -> None:
+        """A request that came as the thread was leaving its stop would wait for the next, if there is one."""
+        # Requests are taken under this lock, so none is on its way into the inbox.
+        with self._db._main_lock:
+            inbox, _ = self._db.get_internal_queue_and_event(_current_thread_id())
+        for _ in range(inbox.qsize()):
+            with contextlib.suppress(Exception):
+                inbox.get_nowait().do_it(self._db)
 
     def stop_at_uncaught(self, error: BaseException) -> None:
         """If the editor has asked for that."""
