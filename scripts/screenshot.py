@@ -46,6 +46,16 @@ def finding(window):
     yield "finding"
 
 
+def ranks(window):
+    window.press("F5")
+    expect(window.page.locator(".exception-widget")).to_contain_text("on rank 1")
+    widen_side_bar(window)
+    for pane in ("Watch", "Breakpoints"):
+        window.page.locator(".pane-header", has_text=pane).click()
+    expect(window.variables).to_contain_text("Inf")
+    yield "ranks"
+
+
 def views(window):
     window.line("import t").first.click()
     window.press("Control+End")
@@ -131,13 +141,14 @@ def native(window):
 STAGES = {
     "samples/line_fit.py": line_fit,
     "samples/masked_pooling.py": finding,
+    "samples/two_ranks.py": ranks,
     "samples/deep_sigmoids.py": views,
     "samples/text_pipeline.py": dataset,
     "samples/native/pool_pytorch.py": native,
     "benchmarks/distilgpt2_step.py": graph,
 }
 # The docs have these. The others, and each in the light theme, are to look at.
-IN_DOCS = {"line-fit", "finding", "health", "tensor", "dataset", "graph", "native"}
+IN_DOCS = {"line-fit", "finding", "health", "tensor", "dataset", "graph", "native", "ranks"}
 
 for sample, stage in STAGES.items():
     if sys.argv[1:] and stage.__name__ not in sys.argv:
