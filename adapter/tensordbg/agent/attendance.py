@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 
-from tensordbg.agent import outcomes, scripts
+from tensordbg.agent import outcomes, pydevd_life, scripts
 from tensordbg.agent.family import Family
 from tensordbg.agent.host import DebugpyHost
 from tensordbg.agent.member import Member
@@ -73,7 +73,7 @@ class Attendance:
 
     def _begin(self) -> None:
         if member := self.member:
-            self._pydevd.spawn(lambda: member.listen(self._obey))
+            pydevd_life.spawn(lambda: member.listen(self._obey))
         scripts.configure(self.engine, self.ticket)
 
     def _obey(self, order: str) -> None:
@@ -84,7 +84,7 @@ class Attendance:
         else:
             with contextlib.suppress(Denied, OSError):
                 connection = member.open_line()
-                self._pydevd.spawn(lambda: self._editors.serve(connection))
+                pydevd_life.spawn(lambda: self._editors.serve(connection))
 
     def _has_editor(self) -> bool:
         """Asked at each stop. With none, a finding goes to the terminal, and may wait for one."""

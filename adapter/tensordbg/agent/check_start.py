@@ -17,6 +17,7 @@ from tensordbg.agent.plain_host import PlainHost
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.failures import stop_for
 from tensordbg.jobs.ticket import Ticket
+from tensordbg.runtimes.loader import RuntimeLoader
 
 # For a script that catches the request to end, or takes long over it.
 _SECONDS_TO_END = 20
@@ -34,7 +35,7 @@ class CheckHost(PlainHost):
         )
         self._family = Family(self, ticket)
         self._begin(ticket)
-        scripts.watch(self.engine)
+        RuntimeLoader(self.engine).start()
         # After the script's other threads have ended.
         atexit.register(self.finish)
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from tensordbg.agent import pydevd_life
 from tensordbg.agent.pydevd_link import Pydevd
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
@@ -42,7 +43,7 @@ class Holder:
         self._served = threading.Semaphore(0)
         self._pydevd = pydevd
         with self._changed:
-            pydevd.spawn(self._serve)
+            pydevd_life.spawn(self._serve)
             self._changed.wait_for(lambda: self.thread)
 
     def take_signal(self) -> None:

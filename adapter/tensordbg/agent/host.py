@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 
+from tensordbg.agent import pydevd_life
 from tensordbg.agent.console import Console
 from tensordbg.agent.gate import Gate
 from tensordbg.agent.pydevd_link import Cause, Json, Pydevd, T
@@ -121,7 +122,7 @@ class DebugpyHost:
         return self._pydevd.untraced(work, *args)
 
     def spawn(self, work: Callable[[], None]) -> None:
-        self._pydevd.spawn(work)
+        pydevd_life.spawn(work)
 
     def around_python_stop(
         self, frame: FrameType, cause: Cause, error: BaseException | None, wait: Callable[[], None]

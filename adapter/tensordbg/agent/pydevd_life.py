@@ -1,6 +1,7 @@
 """Starting pydevd in this process, and the editors that come to it and go."""
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -19,6 +20,13 @@ from _pydevd_bundle.pydevd_constants import NULL
 
 FOLDER = str(Path(pydevd.__file__).parents[2])
 _POLLING_SECONDS = 0.01
+
+
+def spawn(work: Callable[[], None]) -> None:
+    """On a thread that pydevd neither shows nor stops."""
+    thread = threading.Thread(target=work, name="tensordbg", daemon=True)
+    vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
+    thread.start()
 
 
 def start_tracing() -> None:
@@ -43,6 +51,7 @@ class Editors:
         def on_initialize() -> None:
             self.is_connected = True
             initialize()
+            self._watch_own_port()
 
         def on_disconnect() -> None:
             self.is_connected = False
@@ -53,6 +62,7 @@ class Editors:
 
         db.on_initialize, db.on_disconnect = on_initialize, on_disconnect
         _forget_ended_threads()
+        self._watch_own_port()
         if is_coming:
             # Otherwise each reply waits 40 ms for the acknowledgement of its header.
             db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -68,15 +78,11 @@ class Editors:
         return self.is_ready()
 
     def serve(self, connection: socket.socket) -> None:
-        """Until that ends, which is as good as a `disconnect`."""
+        """Until that ends."""
         db = self._db
         with self._line, connection:
             db.initialize_network(connection, terminate_on_socket_close=False)
-            db.reader.join()
-            if self.is_connected:
-                with db._main_lock:
-                    db.enable_output_redirection(False, False)
-                    PyDevdAPI().request_disconnect(db, resume_threads=True)
+            self._see_off(db.reader)
             db.writer.do_kill_pydev_thread()
             _write_to_nobody(db)
 
@@ -90,6 +96,19 @@ class Editors:
         """After `leave_to_parent`. It stays the same object, which tracers and our hooks hold."""
         self._db.__init__()
         _run(self._db)
+
+    def _watch_own_port(self) -> None:
+        """With `in_process_debug_adapter`, no adapter is there to say that the editor has died."""
+        if self._db._waiting_for_connection_thread:
+            spawn(functools.partial(self._see_off, self._db.reader))
+
+    def _see_off(self, reader: threading.Thread) -> None:
+        """The end of a connection is as good as a `disconnect`."""
+        reader.join()
+        with self._db._main_lock:
+            if self.is_connected and reader is self._db.reader:
+                self._db.enable_output_redirection(False, False)
+                PyDevdAPI().request_disconnect(self._db, resume_threads=True)
 
 
 def _forget_ended_threads() -> None:

@@ -159,11 +159,6 @@ class Pydevd:
     def thread_id(self) -> int:
         return int(BaseSchema._translate_id_to_dap(_current_thread_id()))
 
-    def spawn(self, work: Callable[[], None]) -> None:
-        thread = threading.Thread(target=work, name="tensordbg", daemon=True)
-        vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
-        thread.start()
-
     def untraced(self, work: Callable[..., T], *args: object) -> T:
         state = _thread_state()
         _enter_tracing(state)

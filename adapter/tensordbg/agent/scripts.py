@@ -11,7 +11,6 @@ from tensordbg.engine.engine import Engine
 from tensordbg.engine.indexing.writer import Launch
 from tensordbg.engine.positions import Owner
 from tensordbg.jobs.ticket import Ticket
-from tensordbg.runtimes.loader import RuntimeLoader
 from tensordbg.store.recording_folder import BadRecording, claim
 
 
@@ -37,10 +36,6 @@ def configure(engine: Engine, ticket: Ticket) -> None:
             engine.recorder.start((str(claim(record[0])), *record[1:]) if ticket.name else record)
         except BadRecording as problem:
             engine.host.say(str(problem))
-
-
-def watch(engine: Engine) -> None:
-    RuntimeLoader(engine).start()
 
 
 def run(branch: Branch, is_module: bool) -> bool:

@@ -82,7 +82,7 @@ def _install(ticket: Ticket, member: Member | None, has_editor: bool) -> Attenda
     pydevd_values.around_listings(variables.deferred.listing, variables.deferred.forget)
     _started.append((host, pydevd))
     attendance = Attendance(host, pydevd, ticket, member)
-    scripts.watch(engine)
+    RuntimeLoader(engine).start()
     # Earlier than `atexit`, by which time pydevd has hung up.
     for last_words in (attendance.say_goodbye, panels.finish, engine.finish):
         threading._register_atexit(last_words)  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ from tensordbg.engine.failures import stop_for
 from tensordbg.engine.orders import Order
 from tensordbg.engine.sources import source_of
 from tensordbg.jobs.ticket import Ticket
+from tensordbg.runtimes.loader import RuntimeLoader
 
 _WRAPPERS = {"LocalCLIDebugWrapperSession", "LocalCLIDebugHook"}
 
@@ -69,7 +70,7 @@ def start(address: str, is_module: bool, fields: dict[str, Any]) -> None:
     threading._register_atexit(branch.finish)  # type: ignore[attr-defined]
     Family(branch, None)
     scripts.configure(engine, ticket)
-    scripts.watch(engine)
+    RuntimeLoader(engine).start()
     if not scripts.run(branch, is_module):
         sys.exit(1)
 
