@@ -114,12 +114,12 @@ def test_subprocess_chooses_all_children_or_none(debug, children_of, write):
 
 
 TRAINERS = """
-    import sys
+    import copy, sys
     import torch
     import torch.multiprocessing as mp
 
     def train(rank, model=None):
-        model = model or torch.nn.Linear(4, 1)
+        model = copy.deepcopy(model) or torch.nn.Linear(4, 1)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         for step in range(3):
             y = model(torch.ones(2, 4)).abs()  # @model
@@ -163,6 +163,24 @@ def test_check_finds_the_fault_in_a_child(tensordbg, write, folder, method):
     ]
     assert "Traceback" not in output
     assert (folder / "kept" / "rank-1" / "journal.jsonl").exists() == (method != "pool")
+
+
+@pytest.mark.long
+def test_a_nan_in_shared_weights_is_not_blamed_on_the_optimizer(tensordbg, write):
+    script = write("""
+        import os, torch
+
+        model = torch.nn.Linear(4, 1).share_memory()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(4):
+            model(torch.ones(4)).sum().backward()
+            if step == 2 and not os.fork():
+                model.weight.data[0, 0] = torch.nan
+                os._exit(0)
+            step == 2 and os.wait()
+            optimizer.step()
+    """)
+    assert "The shared parameter weight holds NaN or Inf" in tensordbg("check", script.path.name).end(3)
 
 
 def test_check_is_not_clean_when_a_child_failed_or_went_unwatched(tensordbg, write):

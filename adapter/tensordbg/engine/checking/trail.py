@@ -95,6 +95,9 @@ class Trail:
     def mark_on_purpose(self, slots: Sequence[Slot]) -> None:
         self._mark(slots, _PURPOSE)
 
+    def mark_spoiled(self, slots: Sequence[Slot]) -> None:
+        self._mark(slots, _SPOILED)
+
     def is_on_purpose(self, known: Tensor) -> bool:
         return all(each.verdict is _PURPOSE for each in (known.source.tensors if known.source else [known]))
 

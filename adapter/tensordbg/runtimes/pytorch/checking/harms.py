@@ -189,10 +189,15 @@ class _Optimizers:
         recorder = self._recorder
         name = recorder.slot(weight).name or "weight"
         earlier = [known for each in spoiled if (known := recorder.ledger.find(each))]
+        if weight.is_cpu and weight.is_shared() and not (earlier or recorder.ledger.find(weight.grad)):
+            doubt = "Another process may have written that, so no node here is blamed."
+            self._engine.checks.cannot_watch(f"The shared parameter {name} holds NaN or Inf. {doubt}")
+            return recorder.trail.mark_spoiled([Slot("", each) for each in spoiled])
         inputs = [Slot(f"{name}.grad", weight.grad), *(Slot("", each) for each in earlier)]
         settings = {key: value for key, value in group.items() if isinstance(value, int | float)}
         op = Op(type(optimizer).__name__, "update", attributes=settings)
         recorder.trail.record(op, inputs, [Slot("", each) for each in spoiled])
+        return None
 
 
 def _weights(optimizer: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
