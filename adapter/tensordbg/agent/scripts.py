@@ -46,7 +46,7 @@ def run(branch: Branch, is_module: bool) -> bool:
         if is_module:
             runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(script, run_name="__main__")
+            runpy.run_path(os.path.abspath(script), run_name="__main__")
     except Exception as error:
         positions, whole = branch.engine.positions, error.__traceback__
         traceback: TracebackType | None = whole
