@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -15,6 +16,8 @@ from shared_session import SharedSession
 ROOT = Path(__file__).parent.parent
 
 pytest_plugins = ["jobs", "natives", "runtime"]
+# A shell ignores Ctrl-C for a job in the background, and the scripts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # Idle threads of OpenMP would spin on the core that the other worker needs.
 os.environ["OMP_WAIT_POLICY"] = "passive"
