@@ -44,7 +44,10 @@ def pytest_generate_tests(metafunc):
         pythons["older"] = str(OLDER_PYTHON)
     if chosen := metafunc.config.getoption("--model-python"):
         pythons = {"chosen": os.path.abspath(chosen)}
-    metafunc.parametrize("python", pythons.values(), ids=pythons)
+    is_quick = metafunc.module.__name__ == "test_python_debugging"
+    marks = {"older": [] if is_quick else [pytest.mark.long]}
+    cases = [pytest.param(path, id=name, marks=marks.get(name, [])) for name, path in pythons.items()]
+    metafunc.parametrize("python", cases)
 
 
 @pytest.fixture

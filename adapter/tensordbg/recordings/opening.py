@@ -21,7 +21,8 @@ def identify(given: str | os.PathLike[str]) -> tuple[Format, Path]:
     try:
         if not path.exists():
             raise BadRecording(f"{given} does not exist.")
-        if path.is_dir() and not (path / JOURNAL).exists() and (inner := sorted(path.glob(f"*/{HEADER}"))):
+        children = f"*/{HEADER}" if (path / HEADER).exists() else f"rank-*/{HEADER}"
+        if path.is_dir() and not (path / JOURNAL).exists() and (inner := sorted(path.glob(children))):
             names = ", ".join(os.path.join(given, each.parent.name) for each in inner[:_MOST_NAMED])
             raise BadRecording(f"{given} holds a recording for each process. Name one of them: {names}")
         if (path / HEADER).exists():
