@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import textwrap
 import venv
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    globs = [line for line in (ROOT / "tests" / "long.txt").read_text().splitlines() if line[0] != "#"]
+
+    def is_long(item):
+        return item.get_closest_marker("long") or any(fnmatchcase(item.nodeid, f"*{each}*") for each in globs)
+
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker("long")])
-        items[:] = [each for each in items if not each.get_closest_marker("long")]
+        config.hook.pytest_deselected(items=list(filter(is_long, items)))
+        items[:] = [each for each in items if not is_long(each)]
 
 
 def pytest_generate_tests(metafunc):

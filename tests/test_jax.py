@@ -18,7 +18,9 @@ EITHER = pytest.mark.parametrize("wrap", ["jax.jit", ""], ids=["jit", "eager"])
     scope="module",
     params=[
         pytest.param(sys.executable, id="own", marks=pytest.mark.xdist_group("jax")),
-        pytest.param(str(OLDER_PYTHON), id="older", marks=[pytest.mark.xdist_group("jax-older"), pytest.mark.long]),
+        pytest.param(
+            str(OLDER_PYTHON), id="older", marks=[pytest.mark.xdist_group("jax-older"), pytest.mark.long]
+        ),
     ],
 )
 def interpreter(request):

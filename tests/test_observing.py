@@ -73,7 +73,7 @@ def test_keras_layers_library_sources_and_calling_lines(debug, write):
 
         for size in (3, 3, 3, 6):
             first = predict(tf.ones((size, 4)))  # @first
-            print(size, "tensordbg" not in str(pywrap_tfe.TFE_Py_Execute.__module__))
+            print(size, "tensordbg" not in str(pywrap_tfe.TFE_Py_FastPathExecute.__module__))
         second = predict(tf.ones((3, 4)))  # @second
         print(keras.src.layers.core.dense.__file__)
     """)

@@ -36,7 +36,10 @@ def _variants():
         pythons |= {"-newer": str(NEWER_PYTHON)} if dialect is JAX else {}
         for suffix, python in pythons.items():
             for mode in ("eager", "compiled"):
-                group = [pytest.mark.xdist_group(dialect.name + suffix), *[pytest.mark.long] * (suffix == "-older")]
+                group = [
+                    pytest.mark.xdist_group(dialect.name + suffix),
+                    *[pytest.mark.long] * (suffix == "-older"),
+                ]
                 yield pytest.param(
                     (dialect, mode == "compiled", python), id=f"{dialect.name}-{mode}{suffix}", marks=group
                 )
