@@ -214,6 +214,9 @@ def test_lines_show_their_nodes_after_f5_and_after_a_reload(tmp_path, sample):
         window.command("Peek Call Hierarchy")
         expect(page.locator(".call-hierarchy")).to_contain_text("layers.1/relu")
         window.press("Escape")
+        # Closing it moves the lines.
+        expect(page.locator(".call-hierarchy")).to_have_count(0)
+        page.wait_for_timeout(500)
 
         lenses = page.locator(".codelens-decoration", has_text=re.compile(r"^8\snodes")).first
         lenses.get_by_text("8 nodes").click()

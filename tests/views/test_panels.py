@@ -92,6 +92,9 @@ def test_each_panel_shows_what_the_script_has(tmp_path, write):
         graph.get_by_role("button", name="Run a Step").click()
         culprit = graph.locator(".box.culprit.path.current")
         expect(graph.locator(".arrow.path")).to_have_text("f32[2]")
+        # The stop moves the cursor too, which has to come first.
+        expect(page.locator(".editor-instance .active-line-number")).to_have_text("6")
+        expect(page.locator(".exception-widget")).to_be_visible()
         window.line("import torch").first.click()
         expect(page.locator(".editor-instance .active-line-number")).to_have_text("1")
         graph.get_by_role("treeitem", name="fit/sum").click()
