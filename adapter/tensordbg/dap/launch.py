@@ -61,12 +61,7 @@ async def terminate(session: Session, arguments: Json) -> Json:
     is_gentle = session.launch.get("onTerminate") == "KeyboardInterrupt"
     if session.hub and not is_gentle:
         await asyncio.to_thread(session.hub.close)
-    try:
-        return await session.debugpy.request("terminate", arguments)
-    except Refusal:
-        if session.debugpy.closed.is_set():
-            return {}
-        raise
+    return await session.ask_unless_ended("terminate", arguments)
 
 
 def check_keys(session: Session, arguments: Json) -> None:

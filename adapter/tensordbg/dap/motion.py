@@ -51,7 +51,7 @@ async def move(command: str, session: Session, arguments: Json, motion: str = ""
     session.node_frames.clear()
     if details is None:
         session.leave_stops()
-        return await _ask_debugpy(session, "continue", {"threadId": thread})
+        return await session.ask_unless_ended("continue", {"threadId": thread})
     session.stops[thread] |= details
     _stay_stopped(session, thread)
     return {}
@@ -71,17 +71,7 @@ async def _move_in_python(command: str, session: Session, arguments: Json) -> Js
     if command == "stepIn" and session.has_agent and not arguments.get("targetId"):
         await session.agent("step_into", thread=arguments["threadId"])
     session.leave_stops()
-    return await _ask_debugpy(session, command, arguments)
-
-
-async def _ask_debugpy(session: Session, command: str, arguments: Json) -> Json:
-    try:
-        return await session.debugpy.request(command, arguments)
-    except Refusal:
-        # The script may have run to its end before it could answer.
-        if session.debugpy.closed.is_set():
-            return {}
-        raise
+    return await session.ask_unless_ended(command, arguments)
 
 
 async def pause(session: Session, arguments: Json) -> Json:

@@ -72,6 +72,15 @@ class Session:
             raise Refusal(reply["error"])
         return reply.get("value")
 
+    async def ask_unless_ended(self, command: str, arguments: Json) -> Json:
+        """For a request that may end the script before debugpy can answer."""
+        try:
+            return await self.debugpy.request(command, arguments)
+        except Refusal:
+            if self.debugpy.closed.is_set():
+                return {}
+            raise
+
     def say(self, text: str) -> None:
         """In the Debug Console, and as a notification, in which `[a](b)` would become a link."""
         plain = text.replace("](", "] (")

@@ -29,7 +29,7 @@ VIEWS = frozenset(
 
 def install(engine: Engine, kernel: Callable[..., Any]) -> None:
     """The kernel takes the op's name first. It takes the key off, and leaves inner calls to `negation`."""
-    aten = _lasting_library("aten")
+    aten = lasting_library("aten")
     unseen = _UNSEEN | VIEWS if engine.observer.guard.broken else _UNSEEN
     with warnings.catch_warnings(action="ignore"):
         for space, _, name in (each.partition("::") for each in _C._dispatch_get_all_op_names()):
@@ -51,11 +51,11 @@ def _let_pass(packet: Any) -> None:
     for schema in filter(negation.is_refused, _C._jit_get_schemas_for_operator(packet._qualified_op_name)):
         name = f"{schema.name}.{schema.overload_name}".rstrip(".")
         if _C._dispatch_has_kernel(name) and not _C._dispatch_has_kernel_for_dispatch_key(name, KEY):
-            _lasting_library(name.partition("::")[0]).impl(name, KEY, torch.library.fallthrough_kernel)
+            lasting_library(name.partition("::")[0]).impl(name, KEY, torch.library.fallthrough_kernel)
 
 
 @functools.cache
-def _lasting_library(namespace: str) -> Any:
+def lasting_library(namespace: str) -> Any:
     library = _C._dispatch_library("IMPL", namespace, KEY.name)
     # For good: a thread may still run an op while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))

@@ -3,7 +3,6 @@
 A collective may finish long after its call, so what it has written is looked at only when blame gets there.
 """
 
-import ctypes
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -126,13 +125,12 @@ class _Collectives:
 
 
 def install(engine: Engine) -> None:
-    collectives, library = _Collectives(engine), _C._dispatch_library("IMPL", "c10d", "")
+    collectives, library = _Collectives(engine), kernels.lasting_library("c10d")
     for name in ops.COLLECTIVES.keys() & {
         each.removeprefix("c10d::") for each in _C._dispatch_get_all_op_names()
     }:
         function = getattr(torch.ops.c10d, name).default
         library.impl(name, kernels.KEY, functools.partial(collectives.kernel, function))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
 
 
 def _is_plain(value: Any) -> bool:
