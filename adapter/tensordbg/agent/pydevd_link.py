@@ -179,8 +179,7 @@ class Pydevd:
             if self.editors.is_ready():
                 self._wait(thread, frame, "line", None)
             else:
-                self.set_step_state()
-                _go_on(thread)
+                self._run_free(thread)
 
         # pydevd expects to wait inside a trace callback, and deadlocks otherwise from Python 3.12.
         self.untraced(wait)
@@ -190,11 +189,15 @@ class Pydevd:
             self._suspend(thread, *args, **kwargs)
         except KeyboardInterrupt:
             # pydevd would take the thread for stopped, and stop it again wherever it next traces it.
-            self.set_step_state()
-            _go_on(thread)
+            self._run_free(thread)
             raise
         finally:
             self._answer_latecomers()
+
+    def _run_free(self, thread: Any) -> None:
+        """Goes on with no step pending."""
+        self.set_step_state()
+        _go_on(thread)
 
     def _answer_latecomers(self) -> None:
         """A request that came as the thread was leaving its stop would wait for the next, if there is one."""
@@ -228,8 +231,7 @@ class Pydevd:
                 if cause != "other thread":
                     _go_on(thread)
             elif not self.editors.wait():
-                self.set_step_state()
-                _go_on(thread)
+                self._run_free(thread)
             elif not around(
                 frame, cause, error, lambda: self._wait(thread, frame, event, arg, *args, **kwargs)
             ):

@@ -215,7 +215,7 @@ class EagerWatch(Watch):
 
     def _note_graph_code(self, node: Node, depth: int) -> None:
         self._graph_places[node] = node.origin.stack[:depth]
-        self.engine.note_graph_code(self._graph_places[node], [node.key])
+        self.engine.building.note_graph_code(self._graph_places[node], [node.key])
 
     def _admit(self, node: Node, outputs: Sequence[Tensor]) -> None:
         self._give_name(node).outputs = tuple(tensor.spec for tensor in outputs)

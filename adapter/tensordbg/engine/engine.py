@@ -1,7 +1,6 @@
 """The engine: the state that every runtime and the front end share."""
 
 import contextlib
-import dataclasses
 import itertools
 import sys
 import threading
@@ -12,6 +11,7 @@ from types import FrameType
 from tensordbg.engine import arguments
 from tensordbg.engine.armed import Armed, Target
 from tensordbg.engine.board import OWN, Board
+from tensordbg.engine.building import Building
 from tensordbg.engine.checking.checker import Checker
 from tensordbg.engine.eager import MOST_NODES, EagerWatch
 from tensordbg.engine.faults import Guard
@@ -28,36 +28,18 @@ from tensordbg.engine.patience import Patience
 from tensordbg.engine.ports import Host
 from tensordbg.engine.positions import Owner, Positions
 from tensordbg.engine.recording.recorder import Recorder
-from tensordbg.engine.replicas import Team
-from tensordbg.engine.stepping import Motion, Step, mark_line_ends
+from tensordbg.engine.stepping import Motion, Step
 from tensordbg.engine.stop import Stop
 from tensordbg.engine.tasks import Tasks
+from tensordbg.engine.thread_state import ThreadState
 from tensordbg.engine.watch import Watch
-from tensordbg.graph.node import Node, Origin, Pass, Program
+from tensordbg.graph.node import Origin, Pass, Program
 from tensordbg.graph.run import Execution, Run, Tensor
-from tensordbg.graph.site import NodeKey, Place, Role
 from tensordbg.tensors.view import Spec
 
 # Gives a run's title and details before it begins.
 Describe = Callable[[], tuple[str, Mapping[str, object]]]
 Specified = Iterable[tuple[Spec, object]]
-
-
-class ThreadState(threading.local):
-    stop: Stop | None = None
-    step: Step | None = None
-    eager: EagerWatch | None = None
-    # The debugger is running code here, which hooks must let through unseen.
-    is_looking = False
-    # Set by runtimes, for the nodes that are being made.
-    pass_: Pass = "forward"
-    forward: Origin | None = None
-    # A tape or a module call has begun, so this eager run is bound to end.
-    is_mid_run = False
-    has_written_weights = False
-    # While a function runs on several replicas, and which of them this thread is.
-    team: Team | None = None
-    replica: int | None = None
 
 
 class Engine:
@@ -77,6 +59,7 @@ class Engine:
         self.listings = Listings(state_folder)
         self.armed = Armed(host, self.rearm)
         self.gears = Gears(self)
+        self.building = Building(self)
         self.stop_guard = self.guard("stopping at nodes")
         self.build_guard = self.guard("noting where nodes come from")
         self.post_mortem_guard = self.guard("finding the op that raised an error")
@@ -168,56 +151,6 @@ class Engine:
         """Among those given, or else among this thread's."""
         frames = frames or running_frames(sys._getframe())
         return [f for f in frames if self.positions.owner(f.f_code.co_filename) is Owner.USER]
-
-    # Building.
-
-    def note_node(self, key: NodeKey, op: str) -> Origin:
-        """Call when a node has been added to a graph."""
-        stack = tuple(self.origins.capture().stack)
-        self.armed.note_node(key[1], op)
-        self.note_graph_code(stack, [key])
-        return Origin(key, op, stack, self.thread.pass_, self.thread.forward, replica=self.thread.replica)
-
-    def note_graph_code(self, stack: Sequence[Place], made: Sequence[NodeKey]) -> None:
-        """The statements at these places have just added to a graph."""
-        for place in stack:
-            if place.moment:
-                if not place.moment.made:
-                    self.lines.learn(place.moment.statement, made_nodes=True)
-                place.moment.made |= dict.fromkeys(made)
-        if any(place.role is Role.USER for place in stack):
-            self.host.line_is_graph_code()
-
-    def note_unobservable_node(
-        self, name: str, op: str, where: str, stack: tuple[Place, ...] | None = None
-    ) -> None:
-        """For a node that will run where we cannot stop. By default it is being created now."""
-        if not self.armed.all:
-            return
-        node = Node(Origin((-1, name), op, tuple(self.origins.capture().stack) if stack is None else stack))
-        on_lines = [point for point in self.armed.by_line if point.place_in(node.origin.stack)]
-        for point in [*on_lines, *(point for point in self.armed.by_name if point.matches(node))]:
-            self.say_once(f"The breakpoint {point} cannot stop at nodes that run in {where}.")
-
-    def note_declaration(self, frame: FrameType) -> Place:
-        """Call when a line of the user's sets up a layer whose nodes will be made later."""
-        # A place of its own, by which each layer that a loop sets up is told from the next.
-        place = dataclasses.replace(self.positions.of(frame).place)
-        self.host.line_is_graph_code()
-        for point in self.armed.by_line:
-            point.declares_layer |= point.was_passed_over and point.covers(place)
-        self.rearm()
-        return place
-
-    def program(self, name: str, bodies: Sequence[tuple[str, list[Node]]]) -> Program:
-        """From each function's name and nodes."""
-        for title, nodes in bodies:
-            self.listings.add(title, nodes)
-            mark_line_ends(nodes)
-            for node in nodes:
-                self.armed.note_node(node.name, node.op)
-        self.armed.review_names()
-        return Program(name, [nodes for _, nodes in bodies])
 
     # Running.
 

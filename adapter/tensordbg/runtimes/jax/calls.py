@@ -113,4 +113,4 @@ def _note_results(engine: Engine, call: tags.Call, returned: Iterable[Any]) -> N
         cotangents.note_tangent(call, results[0])
     symbols = [symbol for result in results if (symbol := aliases.symbol_of(result, result_of=call))]
     if symbols or not results:
-        engine.note_graph_code(call.stack, [symbol.node for symbol in symbols])
+        engine.building.note_graph_code(call.stack, [symbol.node for symbol in symbols])

@@ -31,7 +31,7 @@ class Function:
         bodies = [self.body, *(body for step in self.body.walk() for body in step.bodies)]
         nodes = [[step.node for step in body.steps] for body in bodies]
         nodes[0][:0] = self.arguments
-        program = self._engine.program(self._name, [(self._name, each) for each in nodes])
+        program = self._engine.building.program(self._name, [(self._name, each) for each in nodes])
         program.outermost = self.outermost
         return program
 

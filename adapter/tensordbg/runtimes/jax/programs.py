@@ -232,7 +232,7 @@ class Reader:
         for inner in ops.inner_jaxprs(step.equation.params):
             for call in calls_within(inner):
                 name = naming.node_name(call.op, call.scope, call.pass_, None)
-                self._engine.note_unobservable_node(name, call.op, step.node.op, call.stack)
+                self._engine.building.note_unobservable_node(name, call.op, step.node.op, call.stack)
 
     def _origin(self, name: str, op: str, stack: tuple[Place, ...]) -> Origin:
         return Origin((self._graph, self._repeats.unique(name)), op, stack)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mindspore import nn
 
-from tensordbg.engine.engine import ThreadState
+from tensordbg.engine.thread_state import ThreadState
 
 # The innermost cell that is being called, and the same of those around it.
 Cells = tuple[Any, "Cells"] | None

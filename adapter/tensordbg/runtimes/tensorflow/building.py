@@ -83,9 +83,9 @@ def _note_op(engine: Engine, op: Any) -> None:
     elif building.is_for_dataset:
         stack = glances.places(engine.positions, glances.glance(engine.positions))
         record.origins[op.name] = Origin((record.number, op.name), op.type, stack)
-        engine.note_unobservable_node(op.name, op.type, "a function of a tf.data pipeline")
+        engine.building.note_unobservable_node(op.name, op.type, "a function of a tf.data pipeline")
     elif building.copied is None and not engine.thread.is_looking:
-        record.origins[op.name] = engine.note_node((record.number, op.name), op.type)
+        record.origins[op.name] = engine.building.note_node((record.number, op.name), op.type)
 
 
 def _note_function(engine: Engine, function: Any, graph: Any) -> None:

@@ -51,7 +51,7 @@ class _Function:
     def program(self) -> Program:
         bodies = [(_title(body.name), body.nodes()) for body in self.body.walk()]
         bodies[0][1][:0] = [n for n in self.body.arguments.values() if n.outputs[0].dtype != "resource"]
-        program = self._engine.program(_title(self.body.name), bodies)
+        program = self._engine.building.program(_title(self.body.name), bodies)
         program.outermost, program.has_dead_nodes = self.outermost, not self.is_interpretable
         return program
 

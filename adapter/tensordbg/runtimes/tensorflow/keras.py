@@ -90,7 +90,7 @@ def _follow_declarations(engine: Engine) -> None:
         while frame and (_subject(frame) in (id(subject), id(thing)) or _is_wrapper(engine, frame)):
             frame = frame.f_back
         if frame and engine.positions.owner(frame.f_code.co_filename) is Owner.USER:
-            _declarations[id(thing)] = engine.note_declaration(frame)
+            _declarations[id(thing)] = engine.building.note_declaration(frame)
             weakref.finalize(thing, _declarations.pop, id(thing), None)
 
     @replaces(keras.Layer, "__init__")

@@ -63,7 +63,7 @@ class SessionPlan:
         self._list_imported_nodes()
         called = {b: None for step in self.steps for callee in step.callees for b in callee.walk()}
         bodies = [("Session.run", shown_nodes(self.steps)), *((b.name, b.nodes()) for b in called)]
-        program = self._engine.program("Session.run", bodies)
+        program = self._engine.building.program("Session.run", bodies)
         link(self.steps, {step.name: step.node for step in self.steps})
         program.outermost = [step.node for step in self.steps]
         program.has_dead_nodes = any(

@@ -6,8 +6,9 @@ import jax
 from jax._src import array
 from jax._src.interpreters import ad
 
-from tensordbg.checks.harm import HOST, LOSS
+from tensordbg.checks.harm import LOSS
 from tensordbg.engine.engine import Engine
+from tensordbg.runtimes import to_host
 from tensordbg.runtimes.jax import aliases
 from tensordbg.runtimes.jax.checking.calls import trail_of
 from tensordbg.runtimes.patching import replaces
@@ -40,14 +41,4 @@ def install(engine: Engine) -> None:
         else:
             checks.by_node.examine_eager_gradient(outputs, weights)
 
-    def follow(name: str) -> None:
-        convert = getattr(array.ArrayImpl, name)
-
-        @replaces(array.ArrayImpl, name)
-        def check_and_convert(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if trail.ledger.entries and checks.is_on:
-                checks.guard.call(trail.reaches, self, HOST)
-            return convert(self, *args, **kwargs)
-
-    for name in _TO_HOST:
-        follow(name)
+    to_host.follow(engine, trail, array.ArrayImpl, *_TO_HOST)

@@ -12,6 +12,7 @@ from tensordbg.engine.checking.scribe import Op
 from tensordbg.engine.checking.trail import Slot, Trail
 from tensordbg.engine.engine import Engine
 from tensordbg.graph.run import Tensor
+from tensordbg.runtimes import to_host
 from tensordbg.runtimes.mindspore import ops, tensors
 from tensordbg.runtimes.mindspore.checking.ledger import AddressLedger
 from tensordbg.runtimes.mindspore.links import Note
@@ -152,14 +153,5 @@ def follow_host(engine: Engine, inspector: Inspector) -> None:
             engine.checks.guard.call(inspector.trail.reaches, data, WEIGHTS if self.requires_grad else HOST)
         return set_data(self, data, *args, **kwargs)
 
-    def follow(name: str) -> None:
-        convert = getattr(mindspore.Tensor, name)
-
-        @replaces(mindspore.Tensor, name)
-        def check_and_convert(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if inspector.ledger.entries and engine.checks.is_on and not state.is_unseen:
-                engine.checks.guard.call(inspector.trail.reaches, self, HOST)
-            return convert(self, *args, **kwargs)
-
-    for name in ("asnumpy", "item", "tolist", "__float__", "__repr__"):
-        follow(name)
+    methods = ("asnumpy", "item", "tolist", "__float__", "__repr__")
+    to_host.follow(engine, inspector.trail, mindspore.Tensor, *methods, is_unseen=lambda: state.is_unseen)

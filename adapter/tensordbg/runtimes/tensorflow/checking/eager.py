@@ -22,6 +22,7 @@ from tensordbg.engine.checking.trail import Slot
 from tensordbg.engine.engine import Engine
 from tensordbg.engine.origins import running_frames
 from tensordbg.graph.run import Execution, Tensor
+from tensordbg.runtimes import to_host
 from tensordbg.runtimes.patching import replaces
 from tensordbg.runtimes.tensorflow import interpreter, kernels, ops
 from tensordbg.runtimes.tensorflow.checking import functions, probes, replay
@@ -200,19 +201,8 @@ def _slots(op: str, inputs: Sequence[Any], given: Sequence[Any]) -> list[Slot]:
 
 
 def _follow_host(engine: Engine) -> None:
-    checks, trail, call_python = engine.checks, probes.trail_of(engine), script_ops.EagerFunc.__call__
-
-    def follow(name: str) -> None:
-        convert = getattr(tf_ops._EagerTensorBase, name)
-
-        @replaces(tf_ops._EagerTensorBase, name)
-        def check_and_convert(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if trail.ledger.entries and checks.is_on:
-                checks.guard.call(trail.reaches, self, HOST)
-            return convert(self, *args, **kwargs)
-
-    for name in _TO_HOST:
-        follow(name)
+    trail, call_python = probes.trail_of(engine), script_ops.EagerFunc.__call__
+    to_host.follow(engine, trail, tf_ops._EagerTensorBase, *_TO_HOST)
 
     @replaces(script_ops.EagerFunc, "__call__")
     def call_and_note(*args: Any, **kwargs: Any) -> Any:

@@ -70,7 +70,7 @@ def _search(engine: Engine, mapped: Any, seen: Any, deadline: float) -> Source |
         for position in probes.bad_among(engine, outputs):
             if locate := _match(seen, np.asarray(outputs[position]._numpy())):
                 records = [Tensor("", ops.spec_of(each), each) for each in inputs]
-                program = engine.program(
+                program = engine.building.program(
                     "Dataset.map", [("Dataset.map", each.nodes()) for each in body.walk()]
                 )
                 made = replay.replay(engine, body, program, engine.last_run, inputs, records, {}, {})[
