@@ -9,6 +9,7 @@ import latencies
 import native
 import scale
 import steps
+import whole_jobs
 from dap_client import MINDSPORE_PYTHON
 from table import HEADING
 
@@ -17,7 +18,7 @@ LARGEST = {
     "jax": [("jax.jit, donating", "transformer", 8)],
     "tensorflow": [("tf.function", "transformer", 8)],
 }
-PARTS = ["check", "F5", "breakpoints", "editor", "memory", "keeping", "scale", "native"]
+PARTS = ["check", "F5", "breakpoints", "editor", "memory", "keeping", "scale", "native", "jobs"]
 
 parser = argparse.ArgumentParser("scripts/bench")
 parser.add_argument("--python", default=sys.executable, type=os.path.abspath, help="the models' interpreter")
@@ -53,3 +54,5 @@ if "scale" in given.parts:
     scale.measure(python, frameworks)
 if "native" in given.parts and "pytorch" in frameworks:
     native.measure(python)
+if "jobs" in given.parts and "pytorch" in frameworks:
+    whole_jobs.measure(python)

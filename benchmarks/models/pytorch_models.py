@@ -66,6 +66,8 @@ def make(mode, name, factor):
     model, x = model.to(DEVICE), torch.cat([x] * int(factor)).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     forward = torch.compile(model, dynamic=False) if mode == "torch.compile" else model
+    if mode == "DistributedDataParallel":
+        forward = nn.parallel.DistributedDataParallel(model)
 
     def step():
         optimizer.zero_grad()
