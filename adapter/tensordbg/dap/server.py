@@ -28,10 +28,13 @@ _FORWARDED = {"disconnect", "threads", "variables", "modules"}
 _FORWARDED |= {"gotoTargets", "setDebuggerProperty", "setPydevdSourceMap"}
 _SECONDS_TO_EXIT = 3
 # It would open a port for further editors, with no token, on which any user of the machine could attach.
+# It would also read every installed package's metadata, for a log that is off.
 _DEBUGPYS_ADAPTER = """
 import runpy
 from debugpy.adapter import clients
+from debugpy.common import log
 clients.listener, clients.serve = None, lambda host, port: (host, port)
+log.describe_environment = lambda header: None
 runpy.run_module("debugpy.adapter", run_name="__main__")
 """
 
