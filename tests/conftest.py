@@ -52,6 +52,9 @@ def pytest_generate_tests(metafunc):
         pythons = {"chosen": os.path.abspath(chosen)}
     is_quick = metafunc.module.__name__ == "test_python_debugging"
     marks = {"older": [] if is_quick else [pytest.mark.long]}
+    if metafunc.definition.get_closest_marker("xdist_group"):
+        # Each interpreter has a shared session of its own.
+        marks["older"].append(pytest.mark.xdist_group("older"))
     cases = [pytest.param(path, id=name, marks=marks.get(name, [])) for name, path in pythons.items()]
     metafunc.parametrize("python", cases)
 
@@ -107,6 +110,15 @@ def shared_sessions(tmp_path_factory):
     yield session
     for each in opened.values():
         each.close()
+
+
+@pytest.fixture
+def d(request, shared_sessions, python):
+    """The session of the test's group. "tensorflow 1" is for scripts that switch version 2 off."""
+    [group, *_] = (
+        each.args[0] for each in request.node.iter_markers("xdist_group") if each.args != ("older",)
+    )
+    return shared_sessions(group, python)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """A DAP client that talks to a real `tensordbg dap`, in the order in which VS Code does."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -35,6 +36,12 @@ CAPABILITIES = {
 
 class Refused(Exception):
     pass
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Client:
@@ -121,8 +128,10 @@ class Client:
         family = psutil.Process(self.process.pid).children(True) if self.process.poll() is None else []
         self.process.stdin.close()
         self.process.wait(PATIENCE)
-        _, alive = psutil.wait_procs(family, timeout=10)
-        alive = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+        # Not `wait_procs`, which waits until an orphan that has ended is reaped.
+        deadline = time.monotonic() + 10
+        while (alive := list(filter(is_alive, family))) and time.monotonic() < deadline:
+            time.sleep(0.02)
         for process in [*alive, *self.spawned]:
             process.kill()
         assert not alive, "The session left processes behind"

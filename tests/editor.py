@@ -23,6 +23,10 @@ SETTINGS = {
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "chat.disableAIFeatures": True,
     "editor.minimap.enabled": False,
+    # With no GPU, each frame of an animation takes the cores from the script.
+    "editor.cursorBlinking": "solid",
+    "workbench.reduceMotion": "on",
+    "git.enabled": False,
     "debug.toolBarLocation": "docked",
     "terminal.integrated.gpuAcceleration": "off",
     "remote.autoForwardPorts": False,

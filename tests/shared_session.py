@@ -14,7 +14,8 @@ import threading
 def run(path, on_thread):
     work = threading.Thread(target=runpy.run_path, args=[path])
     work.start() or work.join() if on_thread else work.run()
-    print("== done", flush=True)
+    # In one write, or a logpoint's text could come before the newline.
+    print("== done\\n", end="", flush=True)
 
 for line in sys.stdin if sys.argv[1:] else ():
     run(line.strip(), False)

@@ -24,8 +24,9 @@ def test_a_hand_written_step(debug, write):
     d.finish()
 
 
-def test_loose_ops_and_threads(debug, write):
-    script = write("""
+@pytest.mark.xdist_group("tensorflow")
+def test_loose_ops_and_threads(d):
+    script = d.write_script("""
         import threading
         import tensorflow as tf
 
@@ -42,7 +43,7 @@ def test_loose_ops_and_threads(debug, write):
         worker.start()
         worker.join()
     """)
-    d = debug(script, "user", "ops", {"line": "loop", "condition": "$out.size"}, nodes=["negated"])
+    d.start(script, "user", "ops", {"line": "loop", "condition": "$out.size"}, nodes=["negated"])
     main = d.stop() and d.stopped["threadId"]
     d.go("stepIn")
     assert d.where == ("twice", script.line("twice"))

@@ -88,11 +88,6 @@ class Mode:
         return {"line": marker, "condition": "" if self.is_compiled else "$run"}
 
 
-@pytest.fixture
-def d(shared_sessions, python):
-    return shared_sessions("mirrored", python)
-
-
 @pytest.fixture(params=["function", "eager"])
 def mode(request, d):
     return Mode(d, request.param == "function")

@@ -1,25 +1,17 @@
 """An op that raises stops on its node, with its inputs. Nothing is armed unless a test says so."""
 
+import textwrap
+
 import pytest
 
-
-@pytest.fixture
-def failing(write):
-    """Each case fails on a thread of its own, so that one process serves them all."""
-
-    def write_cases(header, cases):
-        import textwrap
-
-        footer = """
-            import threading
-            for case in [value for name, value in list(globals().items()) if name.startswith("case_")]:
-                thread = threading.Thread(target=case)
-                thread.start()
-                thread.join()
-        """
-        return write(header + textwrap.dedent(cases) + textwrap.dedent(footer))
-
-    return write_cases
+# Each case fails on a thread of its own, so that one process serves them all.
+FOOTER = """
+import threading
+for case in [value for name, value in list(globals().items()) if name.startswith("case_")]:
+    thread = threading.Thread(target=case)
+    thread.start()
+    thread.join()
+"""
 
 
 def next_failure(d, marker):
@@ -33,8 +25,9 @@ def description(d):
 
 
 @pytest.mark.parametrize("nodes", [[], [{"name": "*", "condition": "False"}]], ids=["compiled", "stepped"])
-def test_session(debug, failing, nodes):
-    script = failing(
+@pytest.mark.xdist_group("tensorflow 1")
+def test_session(d, nodes):
+    script = d.write_script(
         "import tensorflow.compat.v1 as tf\ntf.disable_v2_behavior()\n",
         """
         def case_shapes():
@@ -67,8 +60,9 @@ def test_session(debug, failing, nodes):
                 finally:
                     print("counter", sess.run(counter))
         """,
+        FOOTER,
     )
-    d = debug(script, nodes=nodes)
+    d.start(script, nodes=nodes)
     assert next_failure(d, "shapes") == (
         "loss",
         {"mul:0": "f32[3] [2.0, 4.0, 6.0]", "w/read:0": "f32[2] [1.0, 2.0]"},
@@ -89,8 +83,9 @@ def test_session(debug, failing, nodes):
 
 
 @pytest.mark.parametrize("nodes", [[], [{"name": "*", "condition": "False"}]], ids=["compiled", "stepped"])
-def test_functions_and_eager_ops(debug, failing, nodes):
-    script = failing(
+@pytest.mark.xdist_group("tensorflow")
+def test_functions_and_eager_ops(d, nodes):
+    script = d.write_script(
         "import keras\nimport numpy as np\nimport tensorflow as tf\n",
         """
         w = tf.Variable([[1.0], [2.0]])
@@ -135,8 +130,9 @@ def test_functions_and_eager_ops(debug, failing, nodes):
             except tf.errors.InvalidArgumentError:
                 raise KeyError("another matter")  # @caught
         """,
+        FOOTER,
     )
-    d = debug(script, nodes=nodes)
+    d.start(script, nodes=nodes)
     inputs = ["f32[1,3] [[2.0, 2.0, 2.0]]", "f32[2,1] [[1.0], [2.0]]"]
     name, found = next_failure(d, "project")
     assert (name, list(found.values())) == ("matmul", inputs)
@@ -150,10 +146,10 @@ def test_functions_and_eager_ops(debug, failing, nodes):
 
 
 @pytest.mark.both_pythons
-def test_node_errors_stop_even_with_the_uncaught_filter_off(debug, failing):
-    script = failing(
-        "import tensorflow as tf\n",
-        """
+def test_node_errors_stop_even_with_the_uncaught_filter_off(debug, write):
+    cases = """
+        import tensorflow as tf
+
         def case_python():
             raise ValueError("plain")
 
@@ -162,8 +158,8 @@ def test_node_errors_stop_even_with_the_uncaught_filter_off(debug, failing):
 
         def case_node():
             tf.ones([2]) + tf.ones([3])  # @node
-        """,
-    )
+    """
+    script = write(textwrap.dedent(cases) + FOOTER)
     d = debug(script, filters=[])
     assert next_failure(d, "node")[0] == "case_node/AddV2"
     assert "    import tensorflow.compat.v1 as tf\n    tf.disable_v2_behavior()" in d.finish()

@@ -10,11 +10,6 @@ pytestmark = pytest.mark.xdist_group("pytorch")
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)"
 
 
-@pytest.fixture
-def d(shared_sessions, python):
-    return shared_sessions("pytorch", python)
-
-
 def at(marker):
     return {"line": marker, "condition": "$run"}
 

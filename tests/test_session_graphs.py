@@ -10,14 +10,8 @@ V1 = """
 import numpy as np
 import tensorflow.compat.v1 as tf
 tf.disable_v2_behavior()
+tf.reset_default_graph()
 """
-
-
-@pytest.fixture
-def write_v1(write):
-    import textwrap
-
-    return lambda text, header=V1: write(header + textwrap.dedent(text))
 
 
 def line_fit_data():
@@ -105,8 +99,11 @@ def test_line_fit(debug, sample):
 
 
 @pytest.mark.both_pythons
-def test_lines_that_make_no_nodes_stop_in_python(debug, write_v1):
-    script = write_v1("""
+@pytest.mark.xdist_group("tensorflow 1")
+def test_lines_that_make_no_nodes_stop_in_python(d):
+    script = d.write_script(
+        V1,
+        """
         rate = 2.0  # @plain
         x = tf.placeholder(  # @placeholder
             tf.float32, [], name="x")
@@ -118,8 +115,9 @@ def test_lines_that_make_no_nodes_stop_in_python(debug, write_v1):
         def evaluate(tensor):
             return sess.run(tensor, {x: 3.0})  # @run
         print(evaluate(y))  # @caller
-    """)
-    d = debug(script, "plain", "placeholder", "outer", "inner", "symbolic", "run", "caller")
+    """,
+    )
+    d.start(script, "plain", "placeholder", "outer", "inner", "symbolic", "run", "caller")
     expected = [
         ("<module>", "plain"),
         ("<module>", "after"),
@@ -130,14 +128,17 @@ def test_lines_that_make_no_nodes_stop_in_python(debug, write_v1):
     ]
     assert [d.where for _ in d.stops()] == [(name, script.line(line)) for name, line in expected]
     assert (
-        f"Line {script.line('symbolic')} of 训练 script.py looked like graph code, but it made no" in d.output
+        f"Line {script.line('symbolic')} of {script.path.name} looked like graph code, but it made no"
+        in d.output
     )
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_loops_and_branches(debug, write_v1, version):
-    header = V1 if version == 1 else V1.replace("disable_v2_behavior", "disable_eager_execution")
-    script = write_v1(
+@pytest.mark.xdist_group("tensorflow 1")
+def test_loops_and_branches(d, version):
+    script = d.write_script(
+        V1,
+        "tf.enable_control_flow_v2()" * (version == 2),
         """
         x = tf.placeholder(tf.float32, [2], name="x")
         def body(i, h):
@@ -156,12 +157,11 @@ def test_loops_and_branches(debug, write_v1, version):
             print(sess.run([result, slope], {x: [1.0, 2.0]}))
             print("total", sess.run(total))
         """,
-        header,
     )
     states = [np.array([1.0, 2.0])]
     for i in range(3):
         states.append(states[-1] ** 2 + 1 if i % 2 else states[-1] ** 2 / 2)
-    d = debug(script, "grown", "even", "cond", "loop")
+    d.start(script, "grown", "even", "cond", "loop")
     d.stop()
     for i in range(3):
         assert (d.frames[0]["line"], d.text("node.iteration")) == (script.line("grown"), str(i))
@@ -193,8 +193,11 @@ def test_loops_and_branches(debug, write_v1, version):
     assert "total 22" in d.finish()
 
 
-def test_a_graph_that_grows_and_a_monitored_session(debug, write_v1):
-    script = write_v1("""
+@pytest.mark.xdist_group("tensorflow 1")
+def test_a_graph_that_grows_and_a_monitored_session(d):
+    script = d.write_script(
+        V1,
+        """
         count = tf.get_variable("count", initializer=1.0, use_resource=True)
         double = count.assign(count * 2)
         sess = tf.Session()
@@ -214,8 +217,9 @@ def test_a_graph_that_grows_and_a_monitored_session(debug, write_v1):
             with tf.train.MonitoredTrainingSession(checkpoint_dir="checkpoints") as monitored:
                 while not monitored.should_stop():
                     monitored.run([train, loss])
-    """)
-    d = debug(script, "first", "later", "loss")
+    """,
+    )
+    d.start(script, "first", "later", "loss")
     assert d.stop()["name"] == "<module>"
     assert d.text("count") == "f32[] variable, not initialized"
     d.break_on_writes("count", hitCondition="2")
@@ -255,8 +259,11 @@ def test_a_frozen_graph_gets_a_listing(debug, new_debugger, sample):
     assert (script.path.parent / ".tensordbg" / ".gitignore").read_text() == "*\n"
 
 
-def test_names_resolve_by_position(debug, write_v1):
-    script = write_v1("""
+@pytest.mark.xdist_group("tensorflow 1")
+def test_names_resolve_by_position(d):
+    script = d.write_script(
+        V1,
+        """
         def main():
             step = 0
             x = tf.placeholder(tf.float32, [])
@@ -273,8 +280,9 @@ def test_names_resolve_by_position(debug, write_v1):
                     step += 1
                     sess.run([a, b, d, "mul_2:0"], {x: 1.0})
         main()
-    """)
-    d = debug(script, {"line": "layer", "condition": "step == 2"})
+    """,
+    )
+    d.start(script, {"line": "layer", "condition": "step == 2"})
     d.stop()
     assert [d.text(name) for name in ("i", "rate", "h")] == ["0", "2.0", "f32[] 2.0"]
     d.go()

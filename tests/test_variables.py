@@ -1,5 +1,7 @@
 """Tensor summaries, as they reach the editor."""
 
+import pytest
+
 SUMMARIES = {
     "tf.constant(1.5)": "f32[] 1.5",
     "tf.zeros([0, 3])": "f32[0,3] empty",
@@ -29,9 +31,10 @@ SUMMARIES = {
 }
 
 
-def test_every_kind_of_tensor(debug, write):
+@pytest.mark.xdist_group("tensorflow")
+def test_every_kind_of_tensor(d):
     assignments = "".join(f"v{n} = {expression}\n" for n, expression in enumerate(SUMMARIES))
-    script = write(
+    script = d.write_script(
         "import collections\nimport keras\nimport numpy as np\nimport tensorflow as tf\n"
         + assignments
         + "big = tf.reshape(tf.range(60_000.0), [20_000, 3])\n"
@@ -42,7 +45,7 @@ def test_every_kind_of_tensor(debug, write):
         + "    return tf.negative(x)  # @node\n"
         + "f(tf.constant([0, 1, 2]))  # @python\n"
     )
-    d = debug(script, "python", "node")
+    d.start(script, "python", "node")
     d.stop()
     listed = d.scope("Locals")
     assert {expression: listed[f"v{n}"] for n, expression in enumerate(SUMMARIES)} == SUMMARIES
@@ -66,10 +69,12 @@ def test_every_kind_of_tensor(debug, write):
     d.finish()
 
 
-def test_unusual_types_in_a_session(debug, write):
-    script = write("""
+@pytest.mark.xdist_group("tensorflow 1")
+def test_unusual_types_in_a_session(d):
+    script = d.write_script("""
         import tensorflow.compat.v1 as tf
         tf.disable_v2_behavior()
+        tf.reset_default_graph()
         x = tf.placeholder(tf.float32, [2])
         half = tf.cast(x, tf.bfloat16)
         tiny = tf.cast(x, tf.dtypes.experimental.float8_e4m3fn)
@@ -80,7 +85,7 @@ def test_unusual_types_in_a_session(debug, write):
         done = tf.group(half, tiny, text, waves, empty, sparse.values, sparse.dense_shape)  # @done
         tf.Session().run(done, {x: [0, 2]})
     """)
-    d = debug(script, "done")
+    d.start(script, "done")
     d.stop()
     assert [d.text(name) for name in ("half", "tiny", "text", "waves", "empty", "sparse")] == [
         "bf16[2] [0, 2]",

@@ -12,7 +12,7 @@ import time
 import psutil
 import pytest
 
-from dap_client import PATIENCE
+from dap_client import PATIENCE, is_alive
 
 TORCHRUN = ["--standalone", "--nproc-per-node", "2"]
 
@@ -23,12 +23,6 @@ def eventually(holds, what=lambda: ""):
         assert time.monotonic() < deadline, what()
         time.sleep(0.02)
     return found
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def family_of(process):
