@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
-
 
 @pytest.mark.both_pythons
-def test_fit(d):
-    script = d.write_script("""
+def test_fit(debug, write):
+    script = write("""
         import keras
         import numpy as np
 
@@ -31,11 +29,10 @@ def test_fit(d):
     hidden = x[:2] @ np.full((2, 3), 0.5)
     prediction = (hidden + 1) @ np.full((3, 1), 0.5)
     gradient = (hidden + 1).T @ prediction
-    d.start(script, "hidden", "shift", nodes=["gradient_tape/*last/*MatMul_1"])
+    d = debug(script, "hidden", "shift", nodes=["gradient_tape/*last/*MatMul_1"])
     assert d.stop()["name"] == "sequential/hidden/Relu (Relu) f32[2,3]"
-    caller = next(each for each in d.frames if each["name"] == "<module>")
-    assert (d.frames[0]["line"], caller["line"]) == (script.line("hidden"), script.line("fit"))
-    first_run = int(d.text("run"))
+    assert (d.frames[0]["line"], d.frames[-1]["line"]) == (script.line("hidden"), script.line("fit"))
+    assert d.text("run") == "1"
     assert_allclose(d.array("out"), hidden)
     assert d.text("model.layers[0].kernel").startswith("f32[2,3] [[0.5, 0.5, 0.5], ")
     assert d.go()["line"] == script.line("shift")
@@ -50,14 +47,14 @@ def test_fit(d):
     assert_allclose(d.array("out"), 0.5 - 0.01 * gradient, rtol=1e-6)
     d.request("setDataBreakpoints", breakpoints=[])
     d.go()
-    assert int(d.text("run")) == first_run + 1
+    assert d.text("run") == "2"
     assert_allclose(d.array("`data`"), x[2:])
     assert d.go("stepOut")["line"] == script.line("shift")
     d.clear_and_finish()
 
 
-def test_functional_models_and_eager_calls(d):
-    script = d.write_script("""
+def test_functional_models_and_eager_calls(debug, write):
+    script = write("""
         import keras
         import numpy as np
 
@@ -71,18 +68,19 @@ def test_functional_models_and_eager_calls(d):
         model.predict(batch, verbose=0)
         model(batch + 1)
     """)
-    d.start(script, "left", "doubled", "right")
-    seen = sorted((int(d.text("run")), top["line"], d.text("out")) for top in d.stops())
-    assert [(run - seen[0][0], *rest) for run, *rest in seen] == [
-        (0, script.line("left"), "f32[1,1] [[3.0]]"),
-        (0, script.line("doubled"), "f32[1,2] [[2.0, 4.0]]"),
-        (0, script.line("right"), "f32[1,1] [[6.0]]"),
-        (1, script.line("left"), "f32[1,1] [[5.0]]"),
-        (1, script.line("doubled"), "f32[1,2] [[4.0, 6.0]]"),
-        (1, script.line("right"), "f32[1,1] [[10.0]]"),
+    d = debug(script, "left", "doubled", "right")
+    seen = [(d.text("run"), top["line"], d.text("out")) for top in d.stops()]
+    assert sorted(seen) == [
+        ("1", script.line("left"), "f32[1,1] [[3.0]]"),
+        ("1", script.line("doubled"), "f32[1,2] [[2.0, 4.0]]"),
+        ("1", script.line("right"), "f32[1,1] [[6.0]]"),
+        ("2", script.line("left"), "f32[1,1] [[5.0]]"),
+        ("2", script.line("doubled"), "f32[1,2] [[4.0, 6.0]]"),
+        ("2", script.line("right"), "f32[1,1] [[10.0]]"),
     ]
 
 
+@pytest.mark.xdist_group("tensorflow")
 def test_layers_that_a_loop_sets_up(d):
     script = d.write_script("""
         import keras

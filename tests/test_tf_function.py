@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose
 
 
 @pytest.mark.both_pythons
-@pytest.mark.xdist_group("tensorflow")
-def test_names_before_their_nodes_have_run(d):
-    script = d.write_script("""
+def test_names_before_their_nodes_have_run(debug, write):
+    script = write("""
         import tensorflow as tf
 
         @tf.function
@@ -21,9 +20,9 @@ def test_names_before_their_nodes_have_run(d):
         for step in range(8):
             grow(tf.fill([3], float(step)))
     """)
-    d.start(script, {"line": "first", "condition": "float(out.sum()) > 25"})
+    d = debug(script, {"line": "first", "condition": "float(out.sum()) > 25"})
     d.stop()
-    assert d.text("step") == "5"
+    assert (d.text("step"), d.text("run")) == ("5", "6")
     assert d.text("h") == "f32[3] [10.0, 10.0, 10.0]"
     assert d.hover("h", "second") == "f32[3] not computed yet"
     assert d.go("next")["line"] == script.line("second")
