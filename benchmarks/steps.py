@@ -48,11 +48,15 @@ def timed(sides, case):
     return f"{statistics.median(plain) * 1e3:.1f} ms", *(ratios(each, plain) for each in others)
 
 
+def target_beside(checker):
+    return 1 + max((checker - 1) / 2, 0.05)
+
+
 def check_row(what, case, plain, theirs, ours):
     if case[0] in MODES["mindspore"]:
         return row(what, title(case), ours, 1.3, plain)
     checker = statistics.median(theirs)
-    target = 1 + max((checker - 1) / 2, 0.05)
+    target = target_beside(checker)
     is_capped = what == "check" and case[0] in ("Session", "tf.function")
     return row(
         what,

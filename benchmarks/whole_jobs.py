@@ -10,6 +10,7 @@ from pathlib import Path
 
 from latencies import FOLDER, HERE, script
 from sides import ENVIRONMENT, command, debugger
+from steps import target_beside
 from table import in_turns, ratios, row, seconds
 
 TORCHRUN = ["torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
@@ -77,7 +78,7 @@ def ranks(python, model):
     checker = statistics.median(ratios(theirs, plain))
     for what, (starts, steps) in zip(("check", "F5"), ours, strict=True):
         beside = f"{statistics.median(plain) * 1e3:.1f} ms; checker {checker:.2f}x"
-        row(f"{what}, two ranks", model, ratios(steps, plain), 1 + max((checker - 1) / 2, 0.05), beside)
+        row(f"{what}, two ranks", model, ratios(steps, plain), target_beside(checker), beside)
         added = [a - b for a, b in zip(starts, start, strict=True)]
         beside = f"torchrun {statistics.median(start):.2f} s"
         row(f"{what} to a rank's first line", f"{model}, added", added, 3, beside, " s")
